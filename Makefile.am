@@ -1,0 +1,29 @@
+# One non-recursive build. Each folder's Makefile.inc adds to the lists below.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src/api -I$(srcdir)/src
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-plt -Wall -Wextra
+AM_CXXFLAGS = -std=c++17 -pthread -Wall -Wextra -Wno-missing-field-initializers
+
+# Modules are built in plait/.libs, and installed in $(libdir)/plait.
+plugindir = $(libdir)/plait
+MODULE_LDFLAGS = -module -avoid-version -shared -no-undefined
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+plugin_LTLIBRARIES =
+EXTRA_DIST = autogen.sh
+CLEANFILES =
+
+include src/Makefile.inc
+include src/base/Makefile.inc
+include src/uct/Makefile.inc
+include src/core/Makefile.inc
+include src/plugins/tcp/Makefile.inc
+include src/plugins/shm/Makefile.inc
+include src/tools/Makefile.inc
+include examples/Makefile.inc
+include test/Makefile.inc

@@ -1,0 +1,24 @@
+AC_PREREQ([2.69])
+AC_INIT([Plait], [0.1.0], [], [plait])
+AC_CONFIG_SRCDIR([src/api/plait/plait.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+: "${CFLAGS=-O2 -g}"
+: "${CXXFLAGS=-O0}"
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static dlopen])
+
+AC_CHECK_LIB([ltdl], [lt_dlopenadvise], [:], [AC_MSG_ERROR([libltdl is missing (Debian: libltdl-dev)])])
+PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([XXHASH], [libxxhash])
+PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
+AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

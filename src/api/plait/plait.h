@@ -1,0 +1,687 @@
+/* Plait's public interface: messages, streams and remote memory that survive broken links.
+ *
+ * Conventions
+ *
+ * Parameter and result structures begin with `size`. Zero the structure, set `size` to its sizeof
+ * (PLAIT_INIT does both), and fill in what you need: zero is always the default. A NULL parameter
+ * pointer means all defaults.
+ *
+ * A call that posts an operation has three outcomes. PLAIT_OK: it is done. An error: it has ended.
+ * In both cases the result is also stored in the plait_op_t, and no callback runs. PLAIT_PENDING:
+ * it completes exactly once, later; until then its buffers and its plait_op_t belong to Plait.
+ *
+ * Callbacks run only inside plait_worker_progress(). They may post, cancel, close and free their
+ * own operation, but not destroy the worker. Progress called from a callback does nothing.
+ *
+ * A context may be used from any thread. A worker, with its endpoints, listeners, messages, remote
+ * keys and operations, follows the worker's thread mode. */
+#ifndef PLAIT_PLAIT_H
+#define PLAIT_PLAIT_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLAIT_API __attribute__((visibility("default")))
+
+/* Initialises a parameter or result structure in C: `plait_ep_params_t p = PLAIT_INIT(p, ...)`. */
+#define PLAIT_INIT(name, ...)                                                                      \
+    {                                                                                              \
+        .size = sizeof(name), __VA_ARGS__                                                          \
+    }
+
+/* ---- Limits ---- */
+
+#define PLAIT_MAX_LANES 64         /* lanes in an endpoint configuration */
+#define PLAIT_MAX_HEADER 4096      /* bytes in an active message's header */
+#define PLAIT_MAX_BLOCKS (1 << 22) /* blocks in a list */
+#define PLAIT_MAX_ADDRESS 7168     /* bytes in a worker address */
+#define PLAIT_MAX_KEY 128          /* bytes in a packed remote key */
+#define PLAIT_MAX_GREETING 256     /* bytes that a client can show to a listener */
+#define PLAIT_NAME_SIZE 32         /* a transport's or device's name, with its terminator */
+#define PLAIT_SOCKADDR_TEXT 80     /* a formatted socket address, with its terminator */
+
+/* ---- Status ---- */
+
+typedef enum plait_status {
+    PLAIT_OK = 0,
+    PLAIT_PENDING = 1,
+    PLAIT_ERR_INVALID = -1,      /* a bad argument, setting, address or key */
+    PLAIT_ERR_NO_MEMORY = -2,    /* an allocation failed */
+    PLAIT_ERR_LIMIT = -3,        /* past a limit of Plait or of the system */
+    PLAIT_ERR_UNSUPPORTED = -4,  /* not possible with these transports or this buffer */
+    PLAIT_ERR_BUSY = -5,         /* not possible at once; nothing happened */
+    PLAIT_ERR_SYSTEM = -6,       /* a system call failed */
+    PLAIT_ERR_IN_USE = -7,       /* the socket address or memory address is taken */
+    PLAIT_ERR_NOT_FOUND = -8,    /* no such component, device, entry or handler */
+    PLAIT_ERR_TRUNCATED = -9,    /* the message was longer than the buffer */
+    PLAIT_ERR_CANCELED = -10,    /* by plait_op_cancel() or a forced close */
+    PLAIT_ERR_DEADLINE = -11,    /* the operation's own timeout passed */
+    PLAIT_ERR_WITHDRAWN = -12,   /* the other side cancelled its half of the transfer */
+    PLAIT_ERR_ACCESS = -13,      /* unknown or revoked key, missing right, or out of bounds */
+    PLAIT_ERR_UNREACHABLE = -14, /* no transport in common, or no route */
+    PLAIT_ERR_REFUSED = -15,     /* nothing listens at the peer's address */
+    PLAIT_ERR_REJECTED = -16,    /* the peer turned the connection down */
+    PLAIT_ERR_RESET = -17,       /* the peer died; for a lane, its connection broke */
+    PLAIT_ERR_TIMED_OUT = -18,   /* silence for PLAIT_PEER_TIMEOUT, or PLAIT_LANE_TIMEOUT */
+    PLAIT_ERR_CLOSED = -19,      /* the peer closed the stream, endpoint or worker */
+    PLAIT_ERR_RESTARTED = -20,   /* another worker has taken the place of the one meant */
+    PLAIT_ERR_VERSION = -21,     /* the peer or module speaks an incompatible version */
+    PLAIT_ERR_PROTOCOL = -22,    /* the peer sent something that no Plait would */
+    PLAIT_ERR_LINK_DOWN = -23    /* a lane's device lost its link */
+} plait_status_t;
+
+/* A short, static description of any value. */
+PLAIT_API const char *plait_status_string(plait_status_t status);
+
+/* Why this thread's last failed call failed: the thing, the cause and the way out, perhaps on
+ * several lines. Valid until the thread's next call to Plait. */
+PLAIT_API const char *plait_last_error(void);
+
+/* The library's version, as "major.minor.patch". */
+PLAIT_API const char *plait_version(void);
+
+/* ---- Handles ---- */
+
+typedef struct plait_context plait_context_t;
+typedef struct plait_worker plait_worker_t;
+typedef struct plait_listener plait_listener_t;
+typedef struct plait_request plait_request_t;
+typedef struct plait_ep plait_ep_t;
+typedef struct plait_ep_config plait_ep_config_t;
+typedef struct plait_region plait_region_t;
+typedef struct plait_rkey plait_rkey_t;
+
+/* ---- Socket addresses ---- */
+
+typedef union plait_sockaddr {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} plait_sockaddr_t;
+
+/* Reads "host:port", "10.0.0.1:7000", "[::1]:7000" or "[fe80::1%eth0]:7000". An empty host or "*"
+ * is every local address. May block to resolve a name. */
+PLAIT_API plait_status_t plait_sockaddr_parse(const char *text, plait_sockaddr_t *address);
+
+/* Writes the form that plait_sockaddr_parse() reads, and returns `text`. */
+PLAIT_API const char *plait_sockaddr_format(const plait_sockaddr_t *address,
+                                            char text[PLAIT_SOCKADDR_TEXT]);
+
+/* ---- Contexts: settings, components and devices ---- */
+
+enum {
+    /* Succeed even if the selection names something absent or leaves no transport, so that
+     * plait_context_device() can say why. */
+    PLAIT_CONTEXT_INSPECT = 1 << 0
+};
+
+typedef struct plait_context_params {
+    size_t size;
+    /* NULL-terminated "PLAIT_NAME=value" strings, which win over the environment. */
+    const char *const *settings;
+    uint32_t flags; /* PLAIT_CONTEXT_* */
+} plait_context_params_t;
+
+/* Reads the settings, loads the components and lists their devices. Fails with PLAIT_ERR_INVALID
+ * for a bad value, and PLAIT_ERR_NOT_FOUND if something asked for by name is unusable. */
+PLAIT_API plait_status_t plait_context_create(const plait_context_params_t *params,
+                                              plait_context_t **context);
+
+/* Its workers must be gone. Unmaps the regions that are left. */
+PLAIT_API void plait_context_destroy(plait_context_t *context);
+
+typedef struct plait_setting_info {
+    size_t size;
+    const char *name;
+    const char *value;
+    const char *default_value;
+    const char *origin; /* "default", "environment" or "api" */
+    const char *help;
+} plait_setting_info_t;
+
+/* Describes setting number `index`, or returns PLAIT_ERR_NOT_FOUND past the last. The strings
+ * live as long as the context. */
+PLAIT_API plait_status_t plait_context_setting(const plait_context_t *context, unsigned index,
+                                               plait_setting_info_t *info);
+
+typedef struct plait_device_info {
+    size_t size;
+    const char *component;
+    const char *kind;   /* "transport" or "cm"; "unknown" if the module did not load */
+    const char *device; /* NULL in the entry for the component itself, which comes first */
+    const char *detail; /* a component's file, or a device's address */
+    const char *reason; /* why it is not used, or NULL if it is */
+} plait_device_info_t;
+
+/* Describes entry number `index` in the list of components and their devices, like
+ * plait_context_setting(). */
+PLAIT_API plait_status_t plait_context_device(const plait_context_t *context, unsigned index,
+                                              plait_device_info_t *info);
+
+/* ---- Operations ---- */
+
+typedef enum plait_effect {
+    PLAIT_EFFECT_NONE, /* nothing was sent, consumed or written, nor will be */
+    PLAIT_EFFECT_DONE, /* it took effect */
+    PLAIT_EFFECT_MAYBE /* it may have taken effect, or may still, wholly or in part */
+} plait_effect_t;
+
+/* The storage of one operation. The caller owns it and need not initialise it. */
+typedef struct plait_op {
+    plait_status_t status; /* poll it with plait_op_status() */
+    plait_effect_t effect;
+    uint64_t tag;  /* a tagged receive: the sender's tag */
+    size_t length; /* a receive: the bytes stored. A stream send: the bytes taken */
+    void *user;
+    uint64_t opaque[44];
+} plait_op_t;
+
+/* Plait does not touch `op` again once this starts. */
+typedef void (*plait_op_callback_t)(plait_op_t *op);
+
+/* Moves data that is not laid out as plain bytes. Offsets count packed bytes and only rise. A codec
+ * must not call Plait. With PLAIT_PROGRESS_THREAD=y it may run on that thread. */
+typedef struct plait_codec {
+    /* Writes between 1 and `capacity` bytes and returns how many. Zero fails the operation. */
+    size_t (*pack)(void *state, size_t offset, void *to, size_t capacity);
+    /* Each piece ends where one of the sender's pack calls ended. A message that was not packed
+     * comes in one piece. An error fails the operation. */
+    plait_status_t (*unpack)(void *state, size_t offset, const void *from, size_t length);
+} plait_codec_t;
+
+/* What the `data` and `length` arguments of a post mean. */
+typedef enum plait_layout {
+    PLAIT_LAYOUT_BYTES, /* contiguous bytes */
+    PLAIT_LAYOUT_IOV,   /* `length` entries of struct iovec, read in place until completion */
+    PLAIT_LAYOUT_CODEC  /* the codec's state, and the packed length; not for puts or gets */
+} plait_layout_t;
+
+typedef enum plait_memory_type {
+    PLAIT_MEMORY_AUTO,
+    PLAIT_MEMORY_HOST /* the only kind that is supported */
+} plait_memory_type_t;
+
+enum {
+    PLAIT_OP_SYNC = 1 << 0,       /* a tagged send completes only once it is matched */
+    PLAIT_OP_EAGER = 1 << 1,      /* an active message arrives whole, whatever its size */
+    PLAIT_OP_RENDEZVOUS = 1 << 2, /* a message's data stays with the sender until received */
+    PLAIT_OP_WAIT_ALL = 1 << 3,   /* a stream receive waits until its buffer is full */
+    PLAIT_OP_TRY = 1 << 4,        /* a put or atomic with no `op`: done at once, or BUSY */
+    PLAIT_OP_ONE_SIDED = 1 << 5,  /* a flush covers only puts, gets and atomics */
+    PLAIT_OP_FORCE = 1 << 6,      /* a close cancels what is pending */
+    PLAIT_OP_NOTIFY = 1 << 7      /* a put or get sends the notice below when it has succeeded */
+};
+
+typedef struct plait_op_params {
+    size_t size;
+    uint32_t flags; /* PLAIT_OP_* */
+    plait_layout_t layout;
+    plait_op_callback_t callback; /* without one, poll the operation */
+    void *user;                   /* stored in the operation */
+    uint64_t timeout_ns;          /* cancel with PLAIT_ERR_DEADLINE after this long */
+    const plait_codec_t *codec;   /* for PLAIT_LAYOUT_CODEC; lives until completion */
+    /* For PLAIT_OP_NOTIFY: the header of an active message, which the target gets after the last
+     * byte has landed. It lives until completion. */
+    const void *notice;
+    size_t notice_length;
+    uint16_t notice_id;
+    plait_memory_type_t memory_type;
+} plait_op_params_t;
+
+/* PLAIT_PENDING, or how the operation ended. Any thread may ask, without a lock. */
+static inline plait_status_t plait_op_status(const plait_op_t *op)
+{
+    return (plait_status_t)__atomic_load_n((const int *)&op->status, __ATOMIC_ACQUIRE);
+}
+
+/* Ends a pending operation with PLAIT_ERR_CANCELED, without waiting for the peer; `op->effect` says
+ * how far it got. Its buffers are not touched once this returns. Without a callback it is complete
+ * at once; a callback runs in the next progress call. Does nothing if the operation has ended. A
+ * cancelled close becomes a forced one. */
+PLAIT_API void plait_op_cancel(plait_op_t *op);
+
+/* Like plait_op_cancel(), but only for a tagged receive that no message has matched. Returns
+ * whether it was one; if so it is complete, and its callback does not run. */
+PLAIT_API bool plait_op_retract(plait_op_t *op);
+
+/* Makes progress until `op` completes and returns its status. Sleeps if that takes long. For any
+ * outcome of a post, so that `plait_tag_send(..., &op); plait_op_wait(worker, &op)` is right. From
+ * a callback it cannot wait, and returns PLAIT_PENDING. */
+PLAIT_API plait_status_t plait_op_wait(plait_worker_t *worker, plait_op_t *op);
+
+/* ---- Workers ---- */
+
+typedef enum plait_thread_mode {
+    PLAIT_THREAD_SINGLE,     /* one thread */
+    PLAIT_THREAD_SERIALIZED, /* any thread, one at a time */
+    PLAIT_THREAD_MULTI       /* any threads at once, under a recursive lock */
+} plait_thread_mode_t;
+
+typedef struct plait_worker_params {
+    size_t size;
+    plait_thread_mode_t thread_mode;
+} plait_worker_params_t;
+
+/* Opens the context's transports. A worker matches tags, runs handlers and owns endpoints. */
+PLAIT_API plait_status_t plait_worker_create(plait_context_t *context,
+                                             const plait_worker_params_t *params,
+                                             plait_worker_t **worker);
+
+/* Waits up to PLAIT_LINGER for completed sends to leave, then frees the worker with its endpoints,
+ * listeners and messages. Pending operations end as PLAIT_ERR_CANCELED, with their callbacks. */
+PLAIT_API void plait_worker_destroy(plait_worker_t *worker);
+
+typedef struct plait_worker_info {
+    size_t size;
+    uint64_t id; /* random at each start */
+    plait_thread_mode_t thread_mode;
+    /* What a peer needs to connect. It holds a secret, and lives as long as the worker. */
+    const void *address;
+    size_t address_length;
+    int fd;                 /* for poll or epoll, after plait_worker_arm(); do not read or close */
+    size_t unmatched_bytes; /* payload that waits for a receive */
+} plait_worker_info_t;
+
+PLAIT_API plait_status_t plait_worker_query(plait_worker_t *worker, plait_worker_info_t *info);
+
+typedef struct plait_counters {
+    uint64_t bytes_sent; /* headers and replays included */
+    uint64_t bytes_received;
+    uint64_t replays;   /* records sent again here after another lane failed */
+    uint64_t failovers; /* times that this lane failed */
+} plait_counters_t;
+
+typedef struct plait_traffic_info {
+    size_t size;
+    const char *transport;
+    plait_counters_t counters; /* summed over all lanes, past and present */
+    uint64_t direct_bytes;     /* put, got or updated through mapped memory */
+} plait_traffic_info_t;
+
+/* What transport number `index` has carried, or PLAIT_ERR_NOT_FOUND past the last. */
+PLAIT_API plait_status_t plait_worker_traffic(plait_worker_t *worker, unsigned index,
+                                              plait_traffic_info_t *info);
+
+/* Moves data and runs callbacks, without blocking. Returns 0 if there was nothing to do. */
+PLAIT_API unsigned plait_worker_progress(plait_worker_t *worker);
+
+/* Prepares to sleep: the worker's descriptor becomes readable when progress is needed. Returns
+ * PLAIT_ERR_BUSY if it is needed now, or if a signal was waiting, which this consumes. */
+PLAIT_API plait_status_t plait_worker_arm(plait_worker_t *worker);
+
+/* Arms, and sleeps until progress is needed (PLAIT_OK) or `timeout_ms` passes (PLAIT_ERR_DEADLINE).
+ * A negative timeout never passes. It may return early, and holds no lock while asleep. */
+PLAIT_API plait_status_t plait_worker_wait(plait_worker_t *worker, int timeout_ms);
+
+/* Ends the current or next sleep. Safe from any thread and from a signal handler. */
+PLAIT_API void plait_worker_signal(plait_worker_t *worker);
+
+/* Take and release the lock that a PLAIT_THREAD_MULTI worker's callbacks run under, for state that
+ * is shared with them. They nest, and do nothing on a worker that has no lock. */
+PLAIT_API void plait_worker_lock(plait_worker_t *worker);
+PLAIT_API void plait_worker_unlock(plait_worker_t *worker);
+
+/* Flushes every endpoint of the worker, and reports the first error. */
+PLAIT_API plait_status_t plait_worker_flush(plait_worker_t *worker, const plait_op_params_t *params,
+                                            plait_op_t *op);
+
+/* Fences every endpoint of the worker. */
+PLAIT_API plait_status_t plait_worker_fence(plait_worker_t *worker);
+
+/* The length of a worker address or packed key, read from its first 12 bytes, which need no
+ * alignment. Zero if they are neither. */
+PLAIT_API size_t plait_packed_length(const void *packed);
+
+/* ---- Listeners ---- */
+
+/* A client asks to connect. Answer once, now or later, by plait_ep_create() on the listener's
+ * worker or by plait_request_reject(). */
+typedef void (*plait_request_callback_t)(plait_request_t *request, void *user);
+
+typedef struct plait_listener_params {
+    size_t size;
+    plait_sockaddr_t sockaddr; /* port 0 picks a free one */
+    plait_request_callback_t on_request;
+    void *user;
+} plait_listener_params_t;
+
+/* Listens through every connection manager in PLAIT_CM that can. */
+PLAIT_API plait_status_t plait_listener_create(plait_worker_t *worker,
+                                               const plait_listener_params_t *params,
+                                               plait_listener_t **listener);
+
+/* The address that it really listens on. Lives as long as the listener. */
+PLAIT_API const plait_sockaddr_t *plait_listener_sockaddr(const plait_listener_t *listener);
+
+/* Rejects new clients from now on. The port stays open for the lanes of accepted endpoints to
+ * rejoin through, until those end or a new listener of this worker takes it over. */
+PLAIT_API void plait_listener_destroy(plait_listener_t *listener);
+
+typedef struct plait_request_info {
+    size_t size;
+    plait_sockaddr_t client;
+    uint64_t peer_id;
+    const void *greeting; /* lives until the request is answered */
+    size_t greeting_length;
+} plait_request_info_t;
+
+PLAIT_API plait_status_t plait_request_query(plait_request_t *request, plait_request_info_t *info);
+
+/* The client's endpoint fails with PLAIT_ERR_REJECTED. Frees the request. */
+PLAIT_API void plait_request_reject(plait_request_t *request);
+
+/* ---- Endpoints ---- */
+
+/* The endpoint has failed for good, and its pending operations have completed. Runs at most once,
+ * and never after plait_ep_close(), which is still needed. `reason` lives until that call. */
+typedef void (*plait_error_callback_t)(plait_ep_t *ep, plait_status_t status, const char *reason,
+                                       void *user);
+
+typedef enum plait_event_kind {
+    PLAIT_EVENT_LANE_UP,
+    PLAIT_EVENT_LANE_DOWN,
+    PLAIT_EVENT_PEER_CLOSED /* the peer sends no more on this endpoint, but may still receive */
+} plait_event_kind_t;
+
+typedef struct plait_event {
+    plait_event_kind_t kind;
+    unsigned lane;
+    plait_status_t why; /* of a lane that went down; PLAIT_OK if it was no longer needed */
+} plait_event_t;
+
+typedef void (*plait_event_callback_t)(plait_ep_t *ep, const plait_event_t *event, void *user);
+
+typedef struct plait_ep_params {
+    size_t size;
+    /* The peer, in exactly one of these four ways: */
+    const void *address; /* a worker's address, which may be this worker's own */
+    size_t address_length;
+    const plait_sockaddr_t *sockaddr; /* a listener */
+    plait_request_t *request;         /* a client to accept; freed, unless the call is invalid */
+    plait_ep_t *adopt; /* a message's endpoint that the application does not hold; returned as is */
+
+    const void *greeting; /* with `sockaddr`: shown to the listener before it decides; copied */
+    size_t greeting_length;
+    plait_error_callback_t on_error;
+    plait_event_callback_t on_event;
+    void *user;
+} plait_ep_params_t;
+
+/* Never waits: operations can be posted at once. By worker address it is purely local, and fails
+ * with PLAIT_ERR_UNREACHABLE if no transport is in common. When two workers create endpoints by
+ * each other's address, the nth of one is paired with the nth of the other. */
+PLAIT_API plait_status_t plait_ep_create(plait_worker_t *worker, const plait_ep_params_t *params,
+                                         plait_ep_t **ep);
+
+/* Gives up the handle. A graceful close completes when the endpoint's pending sends, puts, gets and
+ * atomics have, and needs nothing more from the peer; the worker goes on delivering their data.
+ * With PLAIT_OP_FORCE it is done at once: pending operations are cancelled and the peer's endpoint
+ * fails. Closing a failed endpoint succeeds. `op` may be NULL. */
+PLAIT_API plait_status_t plait_ep_close(plait_ep_t *ep, const plait_op_params_t *params,
+                                        plait_op_t *op);
+
+/* Completes when all that was posted before has been applied to the peer's memory or handed to its
+ * matching, and earlier gets and atomics have their results. It is also a fence. It reports the
+ * first failure, since the last flush, of a put, get or atomic that had no `op`. */
+PLAIT_API plait_status_t plait_ep_flush(plait_ep_t *ep, const plait_op_params_t *params,
+                                        plait_op_t *op);
+
+/* Earlier puts, gets and atomics take effect before anything posted later. Never waits. */
+PLAIT_API plait_status_t plait_ep_fence(plait_ep_t *ep);
+
+typedef struct plait_ep_info {
+    size_t size;
+    plait_status_t status; /* PLAIT_PENDING until first connected, then PLAIT_OK, or the failure */
+    const char *reason;    /* of the failure, or "" */
+    bool held;             /* created or adopted by the application, and not closed */
+    void *user;
+    uint64_t peer_id;                /* zero while unknown */
+    const char *cm;                  /* the connection manager in use, or NULL */
+    plait_sockaddr_t local_sockaddr; /* both zero unless made through a listener */
+    plait_sockaddr_t peer_sockaddr;
+    const plait_ep_config_t *config; /* never changes, and lives as long as the worker */
+    uint64_t live_lanes;             /* bitmaps over the configuration's lanes */
+    uint64_t suspect_lanes;
+    size_t stream_bytes; /* waiting for plait_stream_recv() */
+} plait_ep_info_t;
+
+PLAIT_API plait_status_t plait_ep_query(plait_ep_t *ep, plait_ep_info_t *info);
+
+/* The counters of one lane of the endpoint's configuration, or PLAIT_ERR_NOT_FOUND. */
+PLAIT_API plait_status_t plait_ep_counters(plait_ep_t *ep, unsigned lane,
+                                           plait_counters_t *counters);
+
+/* ---- Endpoint configurations ---- */
+
+enum {
+    PLAIT_LANE_LOCAL = 1 << 0, /* within one host; while it works, no other lane is opened */
+    PLAIT_LANE_ROUTED = 1 << 1 /* by any route; used while its transport has no other lane */
+};
+
+typedef struct plait_lane_config {
+    char transport[PLAIT_NAME_SIZE];
+    char local_device[PLAIT_NAME_SIZE]; /* both empty on a routed lane */
+    char remote_device[PLAIT_NAME_SIZE];
+    uint32_t roles;          /* PLAIT_LANE_* */
+    uint32_t bandwidth_mbps; /* nominal, of the slower device */
+} plait_lane_config_t;
+
+/* What follows from two workers' offers, however their endpoint was made. It has no lanes while the
+ * peer's offer is unknown. */
+struct plait_ep_config {
+    uint32_t lane_count;
+    uint32_t max_lanes;               /* open at once */
+    uint64_t eager_limit;             /* longer messages go by rendezvous */
+    const plait_lane_config_t *lanes; /* best first */
+};
+
+/* Compares by value. If they differ, describes the first difference in `difference`, which may be
+ * NULL with a capacity of zero. */
+PLAIT_API bool plait_ep_config_equal(const plait_ep_config_t *a, const plait_ep_config_t *b,
+                                     char *difference, size_t capacity);
+
+/* Writes one line for the whole and one for each lane. Returns the full length, like snprintf. */
+PLAIT_API size_t plait_ep_config_print(const plait_ep_config_t *config, char *text,
+                                       size_t capacity);
+
+/* ---- Messages ----
+ *
+ * Messages on one endpoint match, or reach their handlers, in the order sent. A send that is done
+ * has a free buffer, and needs no further call to arrive unless a lane fails. A send with a NULL
+ * `op` is either done at once or returns PLAIT_ERR_BUSY, having done nothing. */
+
+typedef struct plait_message {
+    /* Where it came from. If the application does not hold this endpoint, it can still post on it
+     * for as long as the message lives, or adopt it. */
+    plait_ep_t *ep;
+    uint64_t tag;  /* or an active message's id */
+    size_t length; /* of the whole payload */
+    const void *header;
+    size_t header_length;
+    const void *data; /* an active message's payload, or NULL if it is still with the sender */
+} plait_message_t;
+
+PLAIT_API plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t length,
+                                        uint64_t tag, const plait_op_params_t *params,
+                                        plait_op_t *op);
+
+#define PLAIT_TAG_EXACT UINT64_MAX
+
+/* Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`. A
+ * longer message fills the buffer, is consumed, and gives PLAIT_ERR_TRUNCATED. Until it is matched,
+ * a receive belongs to no endpoint and outlives their failures. */
+PLAIT_API plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length,
+                                        uint64_t tag, uint64_t mask,
+                                        const plait_op_params_t *params, plait_op_t *op);
+
+/* Whether a receive would match now; if so, stores the message's tag and length. No progress. */
+PLAIT_API bool plait_tag_probe(plait_worker_t *worker, uint64_t tag, uint64_t mask,
+                               uint64_t *found_tag, size_t *length);
+
+/* Takes the message that a receive would match out of matching, or returns NULL. The caller
+ * receives or releases it. */
+PLAIT_API plait_message_t *plait_tag_claim(plait_worker_t *worker, uint64_t tag, uint64_t mask);
+
+/* The message lives until the handler returns, unless it is kept. A rendezvous that is neither kept
+ * nor received is released. */
+typedef void (*plait_am_handler_t)(plait_message_t *message, void *user);
+
+/* Sets the handler for `id`, or removes it with NULL. A message with no handler is dropped with a
+ * warning, and a rendezvous sender gets PLAIT_ERR_NOT_FOUND. */
+PLAIT_API plait_status_t plait_am_set_handler(plait_worker_t *worker, uint16_t id,
+                                              plait_am_handler_t handler, void *user);
+
+/* The header, of up to PLAIT_MAX_HEADER bytes, also lives until completion. */
+PLAIT_API plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header,
+                                       size_t header_length, const void *data, size_t length,
+                                       const plait_op_params_t *params, plait_op_t *op);
+
+/* In a handler: returns a message to use in this one's place, which lives until it is received or
+ * released. NULL if memory ran out. */
+PLAIT_API plait_message_t *plait_message_keep(plait_message_t *message);
+
+/* Receives a claimed, kept or just-arrived message's payload, and frees the message. If the
+ * arguments are invalid, the message is left as it was. */
+PLAIT_API plait_status_t plait_message_recv(plait_message_t *message, void *data, size_t length,
+                                            const plait_op_params_t *params, plait_op_t *op);
+
+/* Frees a claimed or kept message. A sender that waits for it completes successfully. */
+PLAIT_API void plait_message_release(plait_message_t *message);
+
+/* The kept message whose `data` this is. */
+PLAIT_API plait_message_t *plait_message_of(const void *data);
+
+/* ---- Streams ---- */
+
+/* Appends to the ordered bytes that the paired endpoint receives. `op` must not be NULL. */
+PLAIT_API plait_status_t plait_stream_send(plait_ep_t *ep, const void *data, size_t length,
+                                           const plait_op_params_t *params, plait_op_t *op);
+
+/* Completes with at least one byte, or with all under PLAIT_OP_WAIT_ALL. After the peer's close and
+ * last byte it gives PLAIT_ERR_CLOSED. `op->length` counts the bytes stored, however it ends. */
+PLAIT_API plait_status_t plait_stream_recv(plait_ep_t *ep, void *data, size_t length,
+                                           const plait_op_params_t *params, plait_op_t *op);
+
+/* ---- Memory ---- */
+
+enum {
+    PLAIT_ACCESS_READ = 1 << 0,
+    PLAIT_ACCESS_WRITE = 1 << 1,
+    PLAIT_ACCESS_ATOMIC = 1 << 2
+};
+
+typedef struct plait_region_params {
+    size_t size;
+    void *address; /* with `allocate`: NULL for anywhere, or a free, page-aligned address */
+    size_t length;
+    bool allocate;   /* zeroed memory that peers on this host access directly */
+    uint32_t access; /* what peers may do: PLAIT_ACCESS_*, or zero for everything */
+    plait_memory_type_t memory_type;
+} plait_region_params_t;
+
+/* Opens memory to peers of all the context's workers. Regions may be empty, and may overlap. */
+PLAIT_API plait_status_t plait_region_map(plait_context_t *context,
+                                          const plait_region_params_t *params,
+                                          plait_region_t **region);
+
+/* Revokes the region's key, and frees the memory if Plait allocated it. Once this returns, no peer
+ * reads or writes the memory; their operations fail with PLAIT_ERR_ACCESS. */
+PLAIT_API void plait_region_unmap(plait_region_t *region);
+
+typedef struct plait_region_info {
+    size_t size;
+    void *address;
+    size_t length;
+    const void *key; /* for plait_rkey_unpack(). Holds a secret; lives as long as the region */
+    size_t key_length;
+} plait_region_info_t;
+
+PLAIT_API plait_status_t plait_region_query(const plait_region_t *region,
+                                            plait_region_info_t *info);
+
+/* Makes a key usable on `ep`, and on other endpoints to the same context. Fails with
+ * PLAIT_ERR_RESTARTED if it was made by another context than the peer's. */
+PLAIT_API plait_status_t plait_rkey_unpack(plait_ep_t *ep, const void *key, size_t length,
+                                           plait_rkey_t **rkey);
+
+/* Operations that were posted with it go on. Allowed after its worker is gone, but not after that
+ * worker's context is. */
+PLAIT_API void plait_rkey_destroy(plait_rkey_t *rkey);
+
+typedef struct plait_rkey_info {
+    size_t size;
+    uint64_t address; /* the region's start, in the peer's address space */
+    size_t length;
+    uint32_t access;
+    void *pointer; /* that start mapped here until the key is destroyed, or NULL if it cannot be */
+} plait_rkey_info_t;
+
+PLAIT_API plait_status_t plait_rkey_query(const plait_rkey_t *rkey, plait_rkey_info_t *info);
+
+/* ---- One-sided operations ----
+ *
+ * `remote` is an address in the peer's address space. They are unordered until a fence or flush.
+ * With an `op`, completion means that the target has applied it. With a NULL `op`, PLAIT_OK means
+ * that the local buffer is free (or filled), PLAIT_PENDING that it is in use until a flush, and a
+ * later failure is reported by that flush. A bad access leaves the endpoint usable. */
+
+PLAIT_API plait_status_t plait_put(plait_ep_t *ep, const void *data, size_t length, uint64_t remote,
+                                   plait_rkey_t *rkey, const plait_op_params_t *params,
+                                   plait_op_t *op);
+
+PLAIT_API plait_status_t plait_get(plait_ep_t *ep, void *data, size_t length, uint64_t remote,
+                                   plait_rkey_t *rkey, const plait_op_params_t *params,
+                                   plait_op_t *op);
+
+typedef struct plait_block {
+    void *local;
+    uint64_t remote;
+    size_t length;
+} plait_block_t;
+
+/* One operation over up to PLAIT_MAX_BLOCKS blocks of one region. The list is copied, with
+ * neighbours merged. If any block is out of bounds, none is moved. */
+PLAIT_API plait_status_t plait_put_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
+                                        plait_rkey_t *rkey, const plait_op_params_t *params,
+                                        plait_op_t *op);
+
+PLAIT_API plait_status_t plait_get_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
+                                        plait_rkey_t *rkey, const plait_op_params_t *params,
+                                        plait_op_t *op);
+
+typedef enum plait_atomic_kind {
+    PLAIT_ATOMIC_ADD,
+    PLAIT_ATOMIC_AND,
+    PLAIT_ATOMIC_OR,
+    PLAIT_ATOMIC_XOR,
+    PLAIT_ATOMIC_SWAP,
+    PLAIT_ATOMIC_COMPARE_SWAP
+} plait_atomic_kind_t;
+
+typedef struct plait_atomic {
+    plait_atomic_kind_t kind;
+    unsigned width; /* 4 or 8 bytes; the remote word is aligned to it */
+    uint64_t value;
+    uint64_t compare;
+    void *result; /* `width` bytes for the old value, or NULL not to fetch it */
+} plait_atomic_t;
+
+/* Atomic against other Plait atomics and the target's own atomic instructions. `atomic` is
+ * copied. */
+PLAIT_API plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64_t remote,
+                                      plait_rkey_t *rkey, const plait_op_params_t *params,
+                                      plait_op_t *op);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,55 @@
+/* The components that a context knows: their modules, settings and devices, and why any is unused.
+ */
+#ifndef PLAIT_UCT_REGISTRY_H
+#define PLAIT_UCT_REGISTRY_H
+
+#include "base/log.h"
+
+#define PLAIT_MAX_COMPONENTS 16 /* in use at once, of each kind */
+
+/* The core's own settings. */
+typedef struct plait_settings {
+    plait_log_t log;          /* PLAIT_LOG_LEVEL */
+    unsigned max_lanes;       /* PLAIT_MAX_LANES */
+    uint64_t lane_timeout_ns; /* PLAIT_LANE_TIMEOUT; zero for auto */
+    uint64_t peer_timeout_ns; /* PLAIT_PEER_TIMEOUT */
+    uint64_t linger_ns;       /* PLAIT_LINGER */
+    uint64_t eager_limit;     /* PLAIT_EAGER_LIMIT; zero for auto */
+    uint64_t unmatched_limit; /* PLAIT_UNMATCHED_LIMIT */
+    bool progress_thread;     /* PLAIT_PROGRESS_THREAD */
+    bool yield;               /* PLAIT_YIELD */
+} plait_settings_t;
+
+/* A component that is selected and usable. */
+typedef struct plait_module {
+    const plait_uct_component_t *component;
+    const plait_uct_value_t *settings;
+    const plait_uct_device_t *devices; /* selected and usable, at most PLAIT_UCT_MAX_DEVICES */
+    unsigned device_count;
+    bool required; /* asked for by name, so failing to open it is an error */
+} plait_module_t;
+
+typedef struct plait_registry {
+    plait_settings_t settings;
+    plait_module_t transports[PLAIT_MAX_COMPONENTS]; /* by falling priority, then by name */
+    unsigned transport_count;
+    plait_module_t cms[PLAIT_MAX_COMPONENTS]; /* in the order of PLAIT_CM */
+    unsigned cm_count;
+    struct plait_catalog *catalog; /* everything, used or not */
+} plait_registry_t;
+
+/* `overrides` and `inspect` are as in plait_context_params_t. Sets the last error. */
+plait_status_t plait_registry_open(plait_registry_t *registry, const char *const *overrides,
+                                   bool inspect);
+void plait_registry_close(plait_registry_t *registry);
+
+/* Fill in every field but `size`; false past the last entry. */
+bool plait_registry_setting(const plait_registry_t *registry, unsigned index,
+                            plait_setting_info_t *info);
+bool plait_registry_device(const plait_registry_t *registry, unsigned index,
+                           plait_device_info_t *info);
+
+/* Whether PLAIT_NET_DEVICES lets traffic use the device with this name. */
+bool plait_registry_allows_device(const plait_registry_t *registry, const char *name);
+
+#endif
