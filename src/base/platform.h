@@ -1,0 +1,25 @@
+/* Time and entropy. With poller.h this is all that the core asks of the system, so a simulator
+ * replaces the two at link time. */
+#ifndef PLAIT_BASE_PLATFORM_H
+#define PLAIT_BASE_PLATFORM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define PLAIT_US UINT64_C(1000)
+#define PLAIT_MS (1000 * PLAIT_US)
+#define PLAIT_SECOND (1000 * PLAIT_MS)
+#define PLAIT_NEVER UINT64_MAX
+
+/* Monotonic nanoseconds. */
+uint64_t plait_clock(void);
+
+/* The same clock, cheaper and up to a scheduler tick behind. */
+uint64_t plait_clock_coarse(void);
+
+void plait_entropy(uint8_t *bytes, size_t length);
+
+/* Offers the processor to another thread. */
+void plait_yield(void);
+
+#endif
