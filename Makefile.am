@@ -1,9 +1,12 @@
 # One non-recursive build. Each folder's Makefile.inc adds to the lists below.
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src/api -I$(srcdir)/src
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src/api -I$(srcdir)/src $(SODIUM_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-plt -Wall -Wextra
 AM_CXXFLAGS = -std=c++17 -pthread -Wall -Wextra -Wno-missing-field-initializers
+
+# Installed programs find libplait relative to themselves, so that a prefix can be moved.
+AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/$(shell realpath -ms --relative-to="$(bindir)" "$(libdir)")'
 
 # Modules are built in plait/.libs, and installed in $(libdir)/plait.
 plugindir = $(libdir)/plait
@@ -12,6 +15,7 @@ MODULE_LDFLAGS = -module -avoid-version -shared -no-undefined
 bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
+lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 plugin_LTLIBRARIES =
@@ -23,7 +27,12 @@ include src/base/Makefile.inc
 include src/uct/Makefile.inc
 include src/core/Makefile.inc
 include src/plugins/tcp/Makefile.inc
+include src/plugins/sockcm/Makefile.inc
 include src/plugins/shm/Makefile.inc
 include src/tools/Makefile.inc
+include src/tools/info/Makefile.inc
+if HAVE_UCX
+include src/compat/Makefile.inc
+endif
 include examples/Makefile.inc
 include test/Makefile.inc

@@ -19,6 +19,17 @@ PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([XXHASH], [libxxhash])
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+AC_CHECK_HEADER([ucp/api/ucp.h], [have_ucx=yes], [have_ucx=no])
+AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 
-AC_CONFIG_FILES([Makefile])
+AC_ARG_ENABLE([lto],
+    [AS_HELP_STRING([--disable-lto], [link libplait sooner, without optimising across files])])
+AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_CFLAGS], [-flto=auto])])
+
+AC_CONFIG_FILES([Makefile plait.pc:src/plait.pc.in])
 AC_OUTPUT
+
+AS_IF([test "$have_gtest" = no],
+    [AC_MSG_NOTICE([leaving out the tests: googletest is missing (Debian: libgtest-dev)])])
+AS_IF([test "$have_ucx" = no],
+    [AC_MSG_NOTICE([leaving out the UCX compatibility library: ucp/api/ucp.h is missing (Debian: libucx-dev)])])

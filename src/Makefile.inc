@@ -1,0 +1,35 @@
+# libplait is libplait_core plus the clock and the poller. Unit tests link libplait_core to reach
+# its internals, and the simulator links it with a clock and a poller of its own.
+LIBRARY_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS) -fno-semantic-interposition
+
+noinst_LTLIBRARIES += libplait_core.la
+libplait_core_la_SOURCES =
+libplait_core_la_CFLAGS = $(LIBRARY_CFLAGS)
+libplait_core_la_LDFLAGS =
+libplait_core_la_LIBADD = -lltdl $(SODIUM_LIBS)
+
+lib_LTLIBRARIES += libplait.la
+libplait_la_SOURCES =
+libplait_la_CFLAGS = $(LIBRARY_CFLAGS)
+libplait_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+    -Wl,--version-script=$(srcdir)/src/libplait.map
+libplait_la_LIBADD = libplait_core.la
+EXTRA_libplait_la_DEPENDENCIES = src/libplait.map .libs/plait/.dirstamp
+EXTRA_DIST += src/libplait.map
+
+pkginclude_HEADERS = src/api/plait/plait.h src/api/plait/uct.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = plait.pc
+
+# libplait looks for modules in the folder `plait` beside itself. This link gives the build tree
+# the same shape as an installed one.
+.libs/plait/.dirstamp:
+	$(AM_V_at)$(MKDIR_P) .libs plait/.libs && ln -sfn ../plait/.libs .libs/plait && touch $@
+
+install-data-hook:
+	rm -f "$(DESTDIR)$(plugindir)"/plait_*.la
+
+uninstall-local:
+	for module in $(notdir $(plugin_LTLIBRARIES:.la=.so)); do \
+	    rm -f "$(DESTDIR)$(plugindir)/$$module"; \
+	done

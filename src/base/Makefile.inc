@@ -1,0 +1,5 @@
+libplait_core_la_SOURCES += \
+    src/base/log.c src/base/log.h \
+    src/base/sized.c src/base/sized.h \
+    src/base/status.c \
+    src/base/text.c src/base/text.h
