@@ -1,0 +1,92 @@
+# shellcheck shell=sh
+# The set-up that contrib's scripts share: Debian packages, and build trees under build/.
+# Set `root` to the top of the source tree, then source this file. It writes only to stderr.
+
+: "${root:?set root to the top of the source tree before sourcing setup.sh}"
+
+BUILD_PACKAGES="gcc g++ libc6-dev make autoconf automake libtool pkgconf
+    libltdl-dev libsodium-dev libjansson-dev libxxhash-dev"
+
+say() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# quietly LOG COMMAND...: runs the command with its output in LOG, and shows that if it fails.
+quietly() {
+    quiet_log=$1
+    shift
+    "$@" >"$quiet_log" 2>&1 && return
+    tail -n 60 "$quiet_log" >&2
+    die "'$*' failed; its whole output is in $quiet_log"
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+# need_packages [PACKAGE...]: installs those that are missing, with all that the build needs.
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "this is not Debian, so it is up to you to install:" "$BUILD_PACKAGES" "$@"
+        return
+    fi
+
+    missing=
+    for package in $BUILD_PACKAGES "$@"; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    [ "$(id -u)" -eq 0 ] || command -v sudo >/dev/null ||
+        die "there is no sudo here; as root, run: apt-get install$missing"
+
+    say "installing$missing"
+    mkdir -p "$root/build"
+    # One unreachable source fails the update, though the others may have all that is needed.
+    as_root apt-get -qq update >&2 || say "apt-get update failed; trying with the lists at hand"
+    # shellcheck disable=SC2086 # one word for each package
+    quietly "$root/build/apt.log" as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -y -o DPkg::Lock::Timeout=300 --no-install-recommends install $missing
+}
+
+# configure_tree NAME [CONFIGURE ARGUMENT...]: prepares build/NAME, and sets `build` to its path.
+configure_tree() {
+    build=$root/build/$1
+    shift
+
+    # A tree records its absolute path and its flags, so it is of no use once either changes.
+    [ "$(cat "$build/recipe" 2>/dev/null)" = "$root $*" ] || rm -rf "$build"
+    mkdir -p "$build"
+    if [ ! -x "$root/configure" ] || [ ! -e "$root/Makefile.in" ]; then
+        quietly "$build/autogen.log" "$root/autogen.sh"
+    fi
+
+    # A package that has arrived since may be one that configure looks for.
+    if [ ! -e "$build/recipe" ] ||
+        [ -n "$(find /var/lib/dpkg/status -newer "$build/recipe" 2>/dev/null)" ]; then
+        say "configuring in $build"
+        quietly "$build/configure.log" env -C "$build" ../../configure "$@"
+        printf '%s\n' "$root $*" >"$build/recipe"
+    fi
+}
+
+# make_tree [MAKE ARGUMENT...]: runs make in the tree that was configured last.
+make_tree() {
+    say "building in $build"
+    quietly "$build/make.log" flock "$build" make -C "$build" -j "${JOBS:-$(nproc)}" "$@"
+}
+
+# build_release [MAKE ARGUMENT...]: the default, optimised build, in build/release.
+build_release() {
+    configure_tree release
+    make_tree "$@"
+}
