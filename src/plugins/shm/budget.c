@@ -1,0 +1,92 @@
+/* Shares a worker's budget of memory among the data areas of its lanes.
+ *
+ * An area starts narrow, which is enough for any frame, so no lane depends on the budget to get on.
+ * It doubles when it is in the way, and gives its pages back when it is idle and another needs
+ * them. Only the writer knows its width: each header says where its frame lies. */
+#include "shm.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RECLAIM_INTERVAL (10 * SHM_MILLISECOND)
+
+static size_t whole_pages(size_t size)
+{
+    size_t page = (size_t)getpagesize();
+
+    return (size + page - 1) / page * page;
+}
+
+void shm_return_budget(shm_lane_t *lane)
+{
+    lane->iface->budget += lane->writer.capacity - SHM_NARROW;
+    lane->writer.capacity = SHM_NARROW;
+}
+
+/* An area in use since the last look is kept. */
+static void narrow_if_idle(shm_lane_t *lane)
+{
+    shm_writer_t *writer = &lane->writer;
+    bool used = writer->used;
+    size_t kept = whole_pages(SHM_NARROW);
+
+    writer->used = false;
+    if (used || lane->blocked || !shm_ring_refresh(lane) || writer->first != writer->last) {
+        return;
+    }
+
+    madvise(writer->data + kept, SHM_WIDE - kept, MADV_REMOVE);
+    shm_return_budget(lane);
+}
+
+static void reclaim(const shm_lane_t *needy)
+{
+    shm_iface_t *iface = needy->iface;
+    uint64_t now = iface->base.host->now(iface->base.host);
+
+    if (now < iface->reclaim_at) {
+        return;
+    }
+
+    iface->reclaim_at = now + RECLAIM_INTERVAL;
+    for (unsigned i = 0; i < iface->count; i++) {
+        shm_lane_t *lane = iface->lanes[i];
+
+        if (lane != needy && lane->writer.capacity > SHM_NARROW) {
+            narrow_if_idle(lane);
+        }
+    }
+}
+
+/* A lane leaves at least as much as it holds, so stopped peers cannot take everything. */
+static bool can_double(const shm_lane_t *lane)
+{
+    return lane->iface->budget >= 3 * (size_t)lane->writer.capacity;
+}
+
+bool shm_widen(shm_lane_t *lane)
+{
+    shm_writer_t *writer = &lane->writer;
+
+    if (writer->capacity == SHM_WIDE) {
+        return false;
+    }
+
+    if (!can_double(lane)) {
+        reclaim(lane);
+        if (!can_double(lane)) {
+            return false;
+        }
+    }
+
+    /* A shortage then shows here and not as SIGBUS. Kernels before 5.14 do not know the advice. */
+    if (madvise(writer->data, 2 * (size_t)writer->capacity, MADV_POPULATE_WRITE) != 0 &&
+        errno != EINVAL) {
+        return false;
+    }
+
+    lane->iface->budget -= writer->capacity;
+    writer->capacity *= 2;
+    return true;
+}
