@@ -1,5 +1,8 @@
 libplait_core_la_SOURCES += \
     src/base/log.c src/base/log.h \
     src/base/sized.c src/base/sized.h \
+    src/base/sockaddr.c \
+    src/base/span.c src/base/span.h \
     src/base/status.c \
-    src/base/text.c src/base/text.h
+    src/base/text.c src/base/text.h \
+    src/base/value.c src/base/value.h

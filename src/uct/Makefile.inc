@@ -1,0 +1,9 @@
+libplait_core_la_SOURCES += \
+    src/uct/catalog.h \
+    src/uct/component.c \
+    src/uct/devices.c \
+    src/uct/filter.c src/uct/filter.h \
+    src/uct/loader.c \
+    src/uct/registry.c src/uct/registry.h \
+    src/uct/select.c \
+    src/uct/settings.c
