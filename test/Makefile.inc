@@ -1,0 +1,36 @@
+# The suites. Each folder adds its programs to GTESTS; `make tests` builds them and `make check` runs
+# them. A folder's Makefile.inc reads:
+#
+#     GTESTS += test/gtest/NAME_test
+#     test_gtest_NAME_test_SOURCES = test/gtest/NAME/...
+#     test_gtest_NAME_test_CPPFLAGS = $(SUITE_FLAGS)
+#     test_gtest_NAME_test_LDFLAGS = $(SUITE_LINK)
+#     test_gtest_NAME_test_LDADD = $(SUITE_LIBS)
+#
+# A test-only module goes in check_LTLIBRARIES, with $(SUITE_MODULE_LINK) as its LDFLAGS.
+if HAVE_GTEST
+GTESTS =
+check_PROGRAMS += $(GTESTS)
+TESTS = $(GTESTS)
+
+SUITE_FLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS) -I$(srcdir)/test/gtest
+SUITE_LINK = -no-install
+SUITE_LIBS = test/gtest/libcommon.la libplait.la $(GTEST_LIBS)
+# Libtool builds a shared object only if it has a place to go, even one that is never used.
+SUITE_MODULE_LINK = $(MODULE_LDFLAGS) -rpath /nonexistent
+
+.PHONY: tests
+tests: all $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+include test/gtest/common/Makefile.inc
+include test/gtest/api/Makefile.inc
+include test/gtest/connect/Makefile.inc
+include test/gtest/core/Makefile.inc
+include test/gtest/setup/Makefile.inc
+include test/gtest/net/Makefile.inc
+include test/gtest/shm/Makefile.inc
+include test/gtest/ft/Makefile.inc
+include test/gtest/tools/Makefile.inc
+include test/gtest/sim/Makefile.inc
+include test/gtest/ucp/Makefile.inc
+endif
