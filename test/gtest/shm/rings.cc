@@ -1,0 +1,304 @@
+/* Frames, space, the memory budget and wake-ups on shm lanes. */
+#include "host.h"
+
+#include <cstring>
+#include <random>
+#include <sys/mman.h>
+
+using namespace shm_test;
+using shm_ring = linked;
+
+static const size_t chunk = (32 << 10) + 32;
+
+/* Bytes that have pages, in all segments. Both ends of each are mapped here. */
+static size_t shared_bytes()
+{
+    const auto page = size_t(getpagesize());
+    std::vector<unsigned char> resident(sizeof(shm_segment_t) / page);
+    size_t total = 0;
+
+    for (shm_segment_t *segment : mapped_segments()) {
+        EXPECT_EQ(0, mincore(segment, sizeof(*segment), resident.data()));
+        for (unsigned char bits : resident) {
+            total += (bits & 1) * page;
+        }
+    }
+    return total / 2;
+}
+
+/* Writes chunks as the core does until the lane is full, and returns the bytes in flight. */
+static size_t fill_with_chunks(plait_lane &lane)
+{
+    for (size_t total = 0;;) {
+        size_t most = chunk;
+        uint8_t *room = ops().reserve(lane.uct, 64, &most);
+
+        if (room == nullptr) {
+            return total;
+        }
+        memset(room, 1, most);
+        ops().commit(lane.uct, most);
+        total += most;
+    }
+}
+
+/* Reserves more than it commits, or drops the reservation, as the core may. */
+static void send_at_random(plait_lane &lane, std::mt19937 &random, std::vector<std::string> &sent)
+{
+    size_t least = random() % (PLAIT_UCT_MIN_FRAME + 1) >> random() % 12;
+    size_t asked = least + (random() % 4 == 0 ? random() % 100000 : 0);
+    size_t most = asked;
+    uint8_t *room = ops().reserve(lane.uct, least, &most);
+
+    if (room == nullptr) {
+        return;
+    }
+
+    ASSERT_TRUE(least <= most && most <= asked);
+    memset(room, 0xff, most);
+    if (random() % 16 != 0) {
+        size_t length = random() % 4 == 0 ? most >> random() % 12 : most;
+        sent.push_back(pattern(length, unsigned(sent.size())));
+        sent.back().copy(reinterpret_cast<char *>(room), length);
+        ops().commit(lane.uct, length);
+    }
+}
+
+TEST(shm_frames, random_frames_arrive_whole_and_in_order_with_any_budget)
+{
+    for (unsigned budget : {0u, 100u << 10, 1536u << 10}) {
+        std::mt19937 random(budget);
+        std::vector<std::string> sent;
+        host a(budget), b;
+        plait_lane &out = a.connect(b.device);
+        plait_lane &in = b.accept();
+
+        for (unsigned round = 0; round < 150; round++) {
+            for (auto burst = random() % 400 >> random() % 6; burst > 0; burst--) {
+                send_at_random(out, random, sent);
+            }
+            b.poll_rings();
+        }
+        ASSERT_TRUE(b.until([&] { return in.frames.size() >= sent.size(); }));
+        EXPECT_TRUE(sent == in.frames) << "budget " << budget;
+    }
+}
+
+TEST_F(shm_ring, old_payload_never_passes_for_a_header)
+{
+    for (uint32_t number = 0; number < 3 * SHM_CELLS; number++) {
+        std::vector<uint64_t> words(number % 2 ? 7 : 200, shm_header(number + 1, SHM_IN_CELL, 8));
+
+        ASSERT_TRUE(out.send({reinterpret_cast<char *>(words.data()), words.size() * 8}));
+        b.poll_rings();
+        ASSERT_EQ(number + 1, in.frames.size());
+    }
+}
+
+TEST_F(shm_ring, a_small_frame_lies_in_one_line_with_its_header)
+{
+    size_t most = 32;
+    uint8_t *room = ops().reserve(out.uct, most, &most);
+
+    EXPECT_EQ(8u, reinterpret_cast<uintptr_t>(room) % 64);
+}
+
+TEST_F(shm_ring, a_refusal_is_followed_by_one_writable_once_there_is_room)
+{
+    for (size_t size : {32, 1000, PLAIT_UCT_MIN_FRAME}) {
+        unsigned before = out.writables;
+
+        out.fill(size);
+        a.progress();
+        EXPECT_EQ(before, out.writables);
+        ASSERT_TRUE(b.settle());
+        a.progress();
+        a.progress();
+        EXPECT_EQ(before + 1, out.writables);
+        EXPECT_TRUE(out.send(pattern(size, 0)));
+    }
+}
+
+TEST(shm_budget, stopped_peers_neither_starve_a_lane_nor_exceed_the_memory_limit)
+{
+    host a, stopped, b;
+
+    if (getpagesize() != 4096) {
+        GTEST_SKIP() << "the limit is stated for pages of 4 KiB";
+    }
+
+    EXPECT_GE(fill_with_chunks(a.connect(stopped.device)), 400u << 10);
+    for (int peer = 1; peer < 62; peer++) {
+        plait_lane &lane = a.connect(stopped.device);
+        fill_with_chunks(lane);
+        lane.fill(32);
+    }
+
+    plait_lane &out = a.connect(b.device);
+    plait_lane &in = b.accept();
+    for (unsigned i = 0; i < 100; i++) {
+        ASSERT_TRUE(out.send(pattern(PLAIT_UCT_MIN_FRAME, i)));
+        b.poll_rings();
+        ASSERT_EQ(pattern(PLAIT_UCT_MIN_FRAME, i), in.frames.back());
+    }
+
+    /* Only one side has written, so this is one process's share of an all-to-all exchange. */
+    ASSERT_TRUE(stopped.until([&] { return stopped.lanes.size() == 62; }));
+    EXPECT_LE(shared_bytes(), 4u << 20);
+}
+
+TEST(shm_budget, idle_and_closed_lanes_give_their_space_to_a_busy_one)
+{
+    host a(1 << 20), b;
+    plait_lane &first = a.connect(b.device);
+    plait_lane &second = a.connect(b.device);
+    size_t wide = fill_with_chunks(first);
+
+    EXPECT_LT(fill_with_chunks(second), wide);
+    for (int round = 0; round < 3; round++) {
+        ASSERT_TRUE(b.settle());
+        a.progress();
+        a.clock += 1000000000;
+        fill_with_chunks(second);
+    }
+    ASSERT_TRUE(b.settle());
+    EXPECT_EQ(wide, fill_with_chunks(second));
+    EXPECT_LT(shared_bytes(), SHM_WIDE + (4 * size_t(getpagesize()) + (200 << 10)));
+
+    second.close(false);
+    EXPECT_EQ(wide, fill_with_chunks(first));
+}
+
+TEST_F(shm_ring, a_frame_rings_once_for_an_armed_reader_and_not_for_a_polling_one)
+{
+    ASSERT_TRUE(out.send("polled"));
+    EXPECT_FALSE(b.would_wake());
+    EXPECT_EQ(0u, b.arm());
+
+    ASSERT_TRUE(b.settle());
+    ASSERT_TRUE(out.send("rung"));
+    EXPECT_TRUE(b.would_wake());
+    b.poll_descriptors();
+    EXPECT_EQ(2u, in.frames.size());
+    ASSERT_TRUE(out.send("polled again"));
+    EXPECT_FALSE(b.would_wake());
+}
+
+TEST_F(shm_ring, returned_space_wakes_a_blocked_writer)
+{
+    out.fill(32);
+    ASSERT_TRUE(a.settle());
+    b.progress();
+    EXPECT_TRUE(a.would_wake());
+    a.poll_descriptors();
+    EXPECT_EQ(2u, out.writables);
+}
+
+TEST_F(shm_ring, fences_are_wished_for_only_around_sleeps)
+{
+    const uint32_t &wish = mapped_segments()[0]->sides[1].wish;
+
+    for (int i = 0; i < 1000; i++) {
+        ASSERT_TRUE(out.send("x"));
+        b.poll_rings();
+    }
+    EXPECT_EQ(0u, wish);
+
+    uint64_t first_sleep = b.arm();
+    EXPECT_TRUE(first_sleep > 0 && first_sleep < PLAIT_UCT_FOREVER);
+    EXPECT_TRUE(wish & SHM_WISH_FENCE);
+    EXPECT_TRUE(b.settle());
+}
+
+TEST(shm_poll, idle_lanes_leave_the_poll_set_and_come_back)
+{
+    const unsigned count = 40;
+    host a, b;
+
+    for (unsigned i = 0; i < count; i++) {
+        a.connect(b.device);
+        b.accept();
+    }
+
+    /* A reader that never sleeps asks for a bell only on a lane that it parks. */
+    std::vector<shm_segment_t *> segments = mapped_segments();
+    ASSERT_TRUE(b.until([&] {
+        unsigned asking = 0;
+        for (shm_segment_t *segment : segments) {
+            asking += (segment->sides[1].wish & SHM_WISH_FRAMES) != 0;
+        }
+        return asking / 2 >= count - 8;
+    }));
+
+    for (auto &lane : a.lanes) {
+        ASSERT_TRUE(lane.send("back"));
+    }
+    EXPECT_LE(b.poll_rings(), 9u);
+    while (b.poll_descriptors() != 0) {
+    }
+    for (auto &lane : b.lanes) {
+        EXPECT_EQ(std::vector<std::string>{"back"}, lane.frames);
+    }
+}
+
+/* Sleeps as a worker does. False if a sleep that should have been ended ran out. */
+static bool sleep_until(host &self, const std::function<bool()> &condition)
+{
+    while (!condition()) {
+        uint64_t allowed = self.poll_rings() != 0 ? 0 : self.arm();
+
+        if (allowed == PLAIT_UCT_FOREVER && self.poll_descriptors(30000) == 0) {
+            return false;
+        }
+        if (allowed != PLAIT_UCT_FOREVER && allowed != 0) {
+            self.poll_descriptors(1);
+        }
+    }
+    return true;
+}
+
+/* Single frames, and now and then a burst that fills the ring and ends the wish for fences. */
+static bool take_turns(host &self, plait_lane &lane, unsigned side, unsigned turns)
+{
+    size_t expected = 0;
+    bool awake = true;
+
+    for (unsigned turn = 0; turn < turns && awake; turn++) {
+        unsigned burst = turn % 101 == 100 ? 3 * SHM_CELLS : 1;
+
+        if (turn % 2 == side) {
+            awake = sleep_until(self, [&] {
+                while (burst > 0 && lane.send("turn")) {
+                    burst--;
+                }
+                return burst == 0;
+            });
+        } else {
+            expected += burst;
+            awake = sleep_until(self, [&] { return lane.frames.size() >= expected; });
+        }
+    }
+    return awake;
+}
+
+static void sleeping_ping_pong(unsigned turns)
+{
+    host server;
+    pid_t child = spawn([&] {
+        host client;
+        return take_turns(client, client.connect(server.device), 1, turns);
+    });
+
+    EXPECT_TRUE(take_turns(server, server.accept(), 0, turns));
+    EXPECT_TRUE(succeeded(child));
+}
+
+TEST(shm_poll, no_wake_up_is_lost_between_two_sleepers)
+{
+    sleeping_ping_pong(6000);
+}
+
+TEST(slow_shm_poll, no_wake_up_is_lost_between_two_sleepers)
+{
+    sleeping_ping_pong(400000);
+}
