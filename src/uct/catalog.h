@@ -24,6 +24,7 @@ typedef enum plait_setting_id {
     PLAIT_SETTING_YIELD,
     PLAIT_SETTING_PLUGIN_PATH,
     PLAIT_SETTING_LOG_LEVEL,
+    PLAIT_SETTING_REPORT,
     PLAIT_SETTING_COUNT
 } plait_setting_id_t;
 

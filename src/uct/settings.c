@@ -51,6 +51,9 @@ static const plait_uct_setting_t core_table[PLAIT_SETTING_COUNT] = {
                                    .type = PLAIT_UCT_SETTING_TEXT},
     [PLAIT_SETTING_LOG_LEVEL] = {"PLAIT_LOG_LEVEL", "warn", "What is written to standard error",
                                  PLAIT_UCT_SETTING_CHOICE, .choices = "error,warn,info,debug"},
+    [PLAIT_SETTING_REPORT] = {"PLAIT_REPORT", "n",
+                              "Programs built for UCX print what each transport carried",
+                              .type = PLAIT_UCT_SETTING_BOOL},
 };
 
 /* Whoever starts a set-user-ID program must not choose the code that it loads. */
