@@ -229,9 +229,9 @@ static const char *nearest_name(const plait_catalog_t *catalog, plait_span_t nam
 
     for (unsigned i = 0; i < catalog->setting_count; i++) {
         plait_span_t real = plait_span(catalog->settings[i].row->name);
-        /* Letters that were only left out count half, so that PLAIT_DEVICES finds its long form. */
+        /* Letters that were only left out count less, so that PLAIT_LOG finds its long form. */
         size_t omitted = real.length > name.length ? real.length - name.length : 0;
-        unsigned distance = 2 * plait_span_distance(name, real) - (unsigned)omitted;
+        unsigned distance = 4 * plait_span_distance(name, real) - 3 * (unsigned)omitted;
 
         if (distance < least) {
             least = distance;
