@@ -14,10 +14,18 @@ check_PROGRAMS += $(GTESTS)
 TESTS = $(GTESTS)
 
 SUITE_FLAGS = $(AM_CPPFLAGS) $(GTEST_CFLAGS) -I$(srcdir)/test/gtest
-SUITE_LINK = -no-install
+# Libtool's own run path breaks where the build folder has a space in it.
+SUITE_LINK = -no-install -Wl,-rpath,'$$ORIGIN/../../.libs'
 SUITE_LIBS = test/gtest/libcommon.la libplait.la $(GTEST_LIBS)
 # Libtool builds a shared object only if it has a place to go, even one that is never used.
 SUITE_MODULE_LINK = $(MODULE_LDFLAGS) -rpath /nonexistent
+
+# googletest's headers take most of a file's compile time, so a program of many files can list them
+# in EXTRA_..._SOURCES and have test/gtest/NAME/all.cc, which includes them, as its nodist source.
+test/gtest/%/all.cc: Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#include "%s"\n' \
+	    $(EXTRA_test_gtest_$*_test_SOURCES:test/gtest/%=%) >$@
+CLEANFILES += test/gtest/*/all.cc
 
 .PHONY: tests
 tests: all $(check_LTLIBRARIES) $(check_PROGRAMS)

@@ -141,7 +141,7 @@ int main(int argc, char **argv)
 {
     isolate_environment();
     if (GTEST_FLAG_GET(filter) == "*") {
-        GTEST_FLAG_SET(filter, "-*slow_*");
+        GTEST_FLAG_SET(filter, "-*slow_*.*");
     }
     testing::InitGoogleTest(&argc, argv);
     return RUN_ALL_TESTS();
