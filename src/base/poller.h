@@ -1,4 +1,5 @@
-/* A set of watched descriptors with an alarm and a signal, all behind one descriptor to sleep on. */
+/* A set of watched descriptors with an alarm and a signal, all behind one descriptor to sleep on.
+ */
 #ifndef PLAIT_BASE_POLLER_H
 #define PLAIT_BASE_POLLER_H
 

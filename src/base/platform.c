@@ -1,0 +1,33 @@
+/* Time and entropy, from the system. */
+#include "base/platform.h"
+#include <sched.h>
+#include <sodium.h>
+#include <time.h>
+
+static uint64_t read_clock(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * PLAIT_SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t plait_clock(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t plait_clock_coarse(void)
+{
+    return read_clock(CLOCK_MONOTONIC_COARSE);
+}
+
+void plait_entropy(uint8_t *bytes, size_t length)
+{
+    randombytes_buf(bytes, length);
+}
+
+void plait_yield(void)
+{
+    sched_yield();
+}
