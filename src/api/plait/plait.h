@@ -43,7 +43,7 @@ extern "C" {
 #define PLAIT_MAX_HEADER 4096      /* bytes in an active message's header */
 #define PLAIT_MAX_BLOCKS (1 << 22) /* blocks in a list */
 #define PLAIT_MAX_ADDRESS 7168     /* bytes in a worker address */
-#define PLAIT_MAX_KEY 128          /* bytes in a packed remote key */
+#define PLAIT_MAX_KEY 256          /* bytes in a packed remote key */
 #define PLAIT_MAX_GREETING 256     /* bytes that a client can show to a listener */
 #define PLAIT_NAME_SIZE 32         /* a transport's or device's name, with its terminator */
 #define PLAIT_SOCKADDR_TEXT 80     /* a formatted socket address, with its terminator */
@@ -131,7 +131,8 @@ typedef struct plait_context_params {
 } plait_context_params_t;
 
 /* Reads the settings, loads the components and lists their devices. Fails with PLAIT_ERR_INVALID
- * for a bad value, and PLAIT_ERR_NOT_FOUND if something asked for by name is unusable. */
+ * for a bad value, and PLAIT_ERR_NOT_FOUND if a component named in the settings is unusable or a
+ * named device does not exist. */
 PLAIT_API plait_status_t plait_context_create(const plait_context_params_t *params,
                                               plait_context_t **context);
 
@@ -545,7 +546,7 @@ PLAIT_API plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *
                                        const plait_op_params_t *params, plait_op_t *op);
 
 /* In a handler: returns a message to use in this one's place, which lives until it is received or
- * released. NULL if memory ran out. */
+ * released, and whose data is aligned to 16 bytes. NULL if memory ran out. */
 PLAIT_API plait_message_t *plait_message_keep(plait_message_t *message);
 
 /* Receives a claimed, kept or just-arrived message's payload, and frees the message. If the

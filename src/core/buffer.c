@@ -1,0 +1,121 @@
+/* Buffers that are not plain bytes: iovecs and codecs. */
+#include "core/buffer.h"
+#include "base/log.h"
+#include "base/minmax.h"
+
+/* What empty buffers point at, so that no offset is ever added to NULL. */
+static const uint8_t nothing[1];
+
+static plait_status_t init_iov(plait_buffer_t *buffer, size_t count)
+{
+    buffer->length = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct iovec *entry = &buffer->iov[i];
+
+        if (entry->iov_base == NULL && entry->iov_len > 0) {
+            return plait_fail(PLAIT_ERR_INVALID, "iovec entry %zu has a length but no address", i);
+        }
+        if (__builtin_add_overflow(buffer->length, entry->iov_len, &buffer->length)) {
+            return plait_fail(PLAIT_ERR_INVALID, "the lengths of an iovec overflow");
+        }
+    }
+    return PLAIT_OK;
+}
+
+plait_status_t plait_buffer_init_any(plait_buffer_t *buffer, const void *data, size_t length,
+                                     const plait_op_params_t *params)
+{
+    *buffer = plait_buffer_of_bytes(data, length);
+    buffer->layout = params->layout;
+    if (params->memory_type > PLAIT_MEMORY_HOST) {
+        return plait_fail(PLAIT_ERR_UNSUPPORTED, "only host memory is supported");
+    }
+    if (params->layout == PLAIT_LAYOUT_CODEC) {
+        buffer->codec = params->codec;
+        return params->codec != NULL
+                   ? PLAIT_OK
+                   : plait_fail(PLAIT_ERR_INVALID, "PLAIT_LAYOUT_CODEC needs a codec");
+    }
+    if (params->layout > PLAIT_LAYOUT_CODEC) {
+        return plait_fail(PLAIT_ERR_INVALID, "%d is not a buffer layout", (int)params->layout);
+    }
+    if (length == 0) {
+        *buffer = plait_buffer_of_bytes(nothing, 0);
+        return PLAIT_OK;
+    }
+    if (data == NULL) {
+        return plait_fail(PLAIT_ERR_INVALID, "a buffer has a length but no address");
+    }
+    return params->layout == PLAIT_LAYOUT_IOV ? init_iov(buffer, length) : PLAIT_OK;
+}
+
+/* The contiguous bytes from `offset`, which is inside the buffer, up to `length` of them. */
+static struct iovec piece_at(plait_buffer_t *buffer, size_t offset, size_t length)
+{
+    if (buffer->layout == PLAIT_LAYOUT_BYTES) {
+        return (struct iovec){buffer->bytes + offset, length};
+    }
+    while (offset < buffer->base) {
+        buffer->base -= buffer->iov[--buffer->index].iov_len;
+    }
+    while (offset - buffer->base >= buffer->iov[buffer->index].iov_len) {
+        buffer->base += buffer->iov[buffer->index++].iov_len;
+    }
+    const struct iovec *entry = &buffer->iov[buffer->index];
+    size_t skip = offset - buffer->base;
+
+    return (struct iovec){(uint8_t *)entry->iov_base + skip,
+                          plait_min(length, entry->iov_len - skip)};
+}
+
+unsigned plait_buffer_slice(plait_buffer_t *buffer, size_t offset, size_t *length,
+                            struct iovec *iov, unsigned capacity)
+{
+    unsigned count = 0;
+    size_t done = 0;
+
+    while (done < *length && count < capacity) {
+        iov[count] = piece_at(buffer, offset + done, *length - done);
+        done += iov[count++].iov_len;
+    }
+    *length = done;
+    return count;
+}
+
+size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length)
+{
+    if (buffer->layout == PLAIT_LAYOUT_CODEC) {
+        size_t packed = length > 0 && buffer->codec->pack != NULL
+                            ? buffer->codec->pack(buffer->state, offset, to, length)
+                            : 0;
+
+        return packed <= length ? packed : 0;
+    }
+    for (size_t done = 0; done < length;) {
+        struct iovec piece = piece_at(buffer, offset + done, length - done);
+
+        memcpy(to + done, piece.iov_base, piece.iov_len);
+        done += piece.iov_len;
+    }
+    return length;
+}
+
+plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, const uint8_t *from,
+                                      size_t length)
+{
+    length = plait_min(length, plait_excess(buffer->length, offset));
+    if (buffer->layout == PLAIT_LAYOUT_CODEC && length > 0) {
+        plait_status_t status = buffer->codec->unpack != NULL
+                                    ? buffer->codec->unpack(buffer->state, offset, from, length)
+                                    : PLAIT_ERR_INVALID;
+
+        return status > PLAIT_OK ? PLAIT_ERR_INVALID : status;
+    }
+    for (size_t done = 0; done < length;) {
+        struct iovec piece = piece_at(buffer, offset + done, length - done);
+
+        memcpy(piece.iov_base, from + done, piece.iov_len);
+        done += piece.iov_len;
+    }
+    return PLAIT_OK;
+}

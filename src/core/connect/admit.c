@@ -1,0 +1,279 @@
+/* The acceptor's half of the handshake: from a stranger's lane to its session and slot. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+#include "core/connect/packet.h"
+
+#define MAX_JOINING (2 * PLAIT_MAX_LANES) /* a recorded HELLO can be sent any number of times */
+
+static void lose_patience(plait_timer_t *timer)
+{
+    plait_lane_close(plait_container_of(timer, plait_lane_t, patience), false);
+}
+
+bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_listener_t *listener)
+{
+    plait_iface_t *iface = plait_container_of(host, plait_iface_t, host);
+    plait_worker_t *worker = iface->worker;
+    plait_lane_t *lane = plait_lane_create(iface, PLAIT_LANE_ARRIVED);
+
+    if (lane == NULL) {
+        return false;
+    }
+    if (worker->stranger_count > PLAIT_MAX_STRANGERS) {
+        plait_lane_close(plait_lane_at(worker->strangers.next), false);
+    }
+    plait_lane_bind(lane, uct);
+    if (listener != NULL) {
+        lane->listener = listener->owner;
+        plait_listener_ref(lane->listener);
+    }
+    plait_list_append(&worker->strangers, &lane->link);
+    lane->patience.expire = lose_patience;
+    plait_worker_timer(worker, &lane->patience,
+                       plait_sum(lane->since, worker->settings->peer_timeout_ns));
+    return true;
+}
+
+/* The session that a rejoining lane names. */
+static plait_session_t *find_session(plait_worker_t *worker, const plait_wire_dial_t *hello)
+{
+    for (plait_ep_t *ep = NULL;
+         (ep = plait_ep_find(worker, hello->from, hello->ordinal, ep)) != NULL;) {
+        plait_session_t *session = ep->session;
+
+        if (session != NULL && session->token == hello->to_token &&
+            (session->state != PLAIT_SESSION_JOINED || session->peer_token == hello->from_token)) {
+            return session;
+        }
+    }
+    return NULL;
+}
+
+/* The endpoint that already has the dialler's token, or else one that is still free to pair. */
+static plait_ep_t *find_partner(plait_worker_t *worker, const plait_peer_t *peer,
+                                const plait_wire_dial_t *hello, plait_ep_origin_t origin)
+{
+    plait_ep_t *unpaired = NULL;
+
+    for (plait_ep_t *ep = NULL;
+         (ep = plait_ep_find(worker, hello->from, hello->ordinal, ep)) != NULL;) {
+        if (ep->peer != peer || ep->origin != origin) {
+            continue;
+        }
+        if (ep->session != NULL && ep->session->peer_token == hello->from_token) {
+            return ep;
+        }
+        if (origin == PLAIT_EP_WIREUP && unpaired == NULL &&
+            (ep->session == NULL || ep->session->state != PLAIT_SESSION_JOINED)) {
+            unpaired = ep;
+        }
+    }
+    return unpaired;
+}
+
+static plait_status_t pair(plait_worker_t *worker, plait_peer_t *peer,
+                           const plait_wire_dial_t *hello, plait_session_t **session)
+{
+    plait_ep_t *ep = find_partner(worker, peer, hello, PLAIT_EP_WIREUP);
+
+    if (ep != NULL) {
+        ep->refs++;
+    } else if ((ep = plait_ep_new(worker, PLAIT_EP_WIREUP, peer, hello->ordinal)) == NULL) {
+        return PLAIT_ERR_BUSY;
+    }
+    *session =
+        ep->session != NULL ? ep->session : plait_session_create(ep, PLAIT_SESSION_CONNECTING);
+    plait_ep_unref(ep);
+    return *session != NULL ? PLAIT_OK : PLAIT_ERR_BUSY;
+}
+
+/* A client whose answer was lost comes again, and must not make a second request. */
+static plait_status_t request(plait_lane_t *lane, plait_peer_t *peer,
+                              const plait_wire_dial_t *hello, plait_bytes_t fields,
+                              plait_session_t **session)
+{
+    plait_ep_t *ep = find_partner(lane->iface->worker, peer, hello, PLAIT_EP_SERVER);
+
+    if (ep == NULL) {
+        return plait_listener_ask(lane, peer, plait_fields_find(fields, PLAIT_FIELD_GREETING),
+                                  session);
+    }
+    *session = ep->session;
+    return ep->session->state != PLAIT_SESSION_JOINED ? PLAIT_OK : PLAIT_ERR_ACCESS;
+}
+
+static plait_status_t first_contact(plait_lane_t *lane, const plait_wire_dial_t *hello,
+                                    plait_bytes_t fields, plait_session_t **session)
+{
+    plait_worker_t *worker = lane->iface->worker;
+    plait_peer_t *peer;
+    plait_status_t status =
+        plait_peer_get(worker, plait_fields_find(fields, PLAIT_FIELD_OFFER), &peer);
+
+    if (status != PLAIT_OK) {
+        return status == PLAIT_ERR_NO_MEMORY ? PLAIT_ERR_BUSY : status;
+    }
+    if (peer->id != hello->from || (hello->to == 0) != ((hello->ordinal & PLAIT_ORDINAL_CM) != 0)) {
+        status = PLAIT_ERR_PROTOCOL;
+    } else if (peer->config->lane_count == 0) {
+        char name[PLAIT_EP_NAME_SIZE];
+
+        plait_peer_name(peer, name, sizeof name);
+        plait_worker_warn(worker, "refused %s: no transport in common; compare PLAIT_TLS", name);
+        status = PLAIT_ERR_UNREACHABLE;
+    } else {
+        status = hello->to == 0 ? request(lane, peer, hello, fields, session)
+                                : pair(worker, peer, hello, session);
+    }
+    plait_peer_put(worker, peer);
+    return status;
+}
+
+/* Checks the proof, and finds or makes the session. Otherwise returns the refusal. */
+static plait_status_t identify(plait_lane_t *lane, const plait_wire_dial_t *hello,
+                               plait_bytes_t packet, plait_bytes_t fields,
+                               plait_session_t **session)
+{
+    plait_worker_t *worker = lane->iface->worker;
+
+    if (hello->to == 0 ? lane->listener == NULL || hello->to_token != 0 : hello->to != worker->id) {
+        return PLAIT_ERR_RESTARTED;
+    }
+    if (hello->to_token != 0) {
+        *session = find_session(worker, hello);
+        if (*session == NULL) {
+            return PLAIT_ERR_CLOSED;
+        }
+        lane->key = (*session)->secret;
+        return plait_packet_is_signed(packet, &lane->key) ? PLAIT_OK : PLAIT_ERR_ACCESS;
+    }
+    if (hello->to != 0) {
+        lane->key = worker->secret;
+    }
+    if (!plait_packet_is_signed(packet, &lane->key) || hello->from_token == 0) {
+        return PLAIT_ERR_ACCESS;
+    }
+    if (worker->closing) {
+        return hello->to == 0 ? PLAIT_ERR_REJECTED : PLAIT_ERR_CLOSED;
+    }
+    return first_contact(lane, hello, fields, session);
+}
+
+bool plait_admit_fits(const plait_lane_t *lane, unsigned slot)
+{
+    const plait_uct_component_t *component = lane->iface->component;
+    const plait_ep_config_t *config = lane->session->ep->config;
+    const char *transport =
+        component->kind == PLAIT_UCT_CM ? component->transport : component->name;
+
+    return slot < config->lane_count && transport != NULL &&
+           strcmp(config->lanes[slot].transport, transport) == 0;
+}
+
+/* A channel that came by any route serves as the lane between the devices that it happens to join,
+ * or else as the routed one. A new client on this host goes straight on to the local lane. */
+static unsigned choose_slot(const plait_lane_t *lane, const plait_wire_dial_t *hello, bool usable)
+{
+    const plait_ep_config_t *config = lane->session->ep->config;
+
+    if (hello->slot != PLAIT_SLOT_ANY) {
+        return lane->listener == NULL && plait_admit_fits(lane, hello->slot) ? hello->slot
+                                                                             : PLAIT_SLOT_NONE;
+    }
+    if (!usable || !plait_handshake_is_usable(lane) ||
+        (hello->to == 0 && (config->lanes[0].roles & PLAIT_LANE_LOCAL) != 0)) {
+        return PLAIT_SLOT_NONE;
+    }
+    for (unsigned slot = 0; slot < config->lane_count; slot++) {
+        const plait_lane_config_t *option = &config->lanes[slot];
+        bool joins = lane->dial.translated == 0 &&
+                     strcmp(option->local_device, lane->uct->device) == 0 &&
+                     strcmp(option->remote_device, lane->remote_device) == 0;
+
+        if (plait_admit_fits(lane, slot) && (joins || (option->roles & PLAIT_LANE_ROUTED) != 0)) {
+            return slot;
+        }
+    }
+    return PLAIT_SLOT_NONE;
+}
+
+/* Drops this side's own dials that the peer's outranks, and the oldest of too many handshakes. */
+static void make_way(plait_lane_t *lane)
+{
+    plait_session_t *session = lane->session;
+    unsigned inbound = 0;
+
+    for (plait_list_t *link = session->joining.prev, *prev; link != &session->joining;
+         link = prev) {
+        plait_lane_t *other = plait_lane_at(link);
+
+        prev = link->prev;
+        if (other->path != NULL
+                ? other->slot == lane->slot && other->dial.incarnation < lane->dial.incarnation
+                : ++inbound >= MAX_JOINING) {
+            plait_lane_close(other, false);
+        }
+    }
+}
+
+void plait_admit_answer(plait_lane_t *lane)
+{
+    lane->session->answered = true;
+    plait_lane_set_state(lane, PLAIT_LANE_ANSWERED);
+    plait_handshake_answer(lane, PLAIT_PACKET_ACCEPT);
+}
+
+static void place(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t fields)
+{
+    plait_wire_origin_t seen = plait_handshake_origin(&lane->uct->remote);
+    plait_wire_origin_t told;
+
+    plait_field_read(plait_fields_find(fields, PLAIT_FIELD_ORIGIN), &told, sizeof told);
+    plait_text_clean(lane->remote_device, sizeof lane->remote_device, told.device,
+                     sizeof told.device);
+    lane->dial.translated = memcmp(&seen, &told, offsetof(plait_wire_origin_t, usable)) != 0;
+    lane->slot = choose_slot(lane, hello, told.usable != 0);
+    lane->dial.slot = (uint8_t)lane->slot;
+}
+
+void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,
+                       plait_bytes_t fields)
+{
+    plait_worker_t *worker = lane->iface->worker;
+    plait_session_t *session = NULL;
+
+    lane->owes_offer = hello->to == 0;
+    lane->dial = (plait_wire_dial_t){.from = worker->id,
+                                     .to = hello->from,
+                                     .ordinal = hello->ordinal,
+                                     .to_token = hello->from_token,
+                                     .incarnation = hello->incarnation,
+                                     .nonce = plait_random_id(&worker->random),
+                                     .echo = hello->nonce};
+    plait_status_t status = identify(lane, hello, packet, fields, &session);
+
+    if (status != PLAIT_OK) {
+        plait_handshake_refuse(lane, status, 0);
+        return;
+    }
+    lane->session = session;
+    lane->dial.from_token = session->token;
+    if (session->state != PLAIT_SESSION_JOINED) {
+        session->peer_token = hello->from_token;
+    }
+    session->incarnation = plait_max(session->incarnation, hello->incarnation);
+    plait_supervise_soon(session);
+    place(lane, hello, fields);
+    if (lane->slot != PLAIT_SLOT_NONE &&
+        hello->incarnation <= session->slots[lane->slot].incarnation) {
+        plait_handshake_refuse(lane, PLAIT_ERR_BUSY, session->incarnation);
+        return;
+    }
+    make_way(lane);
+    plait_list_move(&session->joining, &lane->link);
+    if (session->state == PLAIT_SESSION_REQUESTED) {
+        plait_lane_set_state(lane, PLAIT_LANE_REQUESTED);
+    } else {
+        plait_admit_answer(lane);
+    }
+}

@@ -1,0 +1,44 @@
+/* Lane selection, and the interned endpoint configurations that it yields. */
+#ifndef PLAIT_CORE_CONFIG_H
+#define PLAIT_CORE_CONFIG_H
+
+#include "base/text.h"
+#include "core/connect/offer.h"
+
+/* Different ones in a worker. They are never freed, and a stranger can propose them. */
+#define PLAIT_MAX_CONFIGS 16384
+
+/* A configuration, with what is kept outside it: the devices of each lane that is not routed. */
+typedef struct plait_selection {
+    plait_ep_config_t config;
+    plait_lane_config_t lanes[PLAIT_MAX_LANES];
+    struct {
+        unsigned local_index; /* among the devices that this worker offers for the transport */
+        plait_uct_device_t remote;
+    } ends[PLAIT_MAX_LANES];
+} plait_selection_t;
+
+/* Of an endpoint whose peer's offer is unknown. */
+extern const plait_ep_config_t plait_provisional_config;
+
+/* Of an endpoint to its own worker. */
+extern const plait_ep_config_t plait_self_config;
+
+/* selection.c */
+
+/* A pure function of the two offers: swapping them only swaps each lane's devices. */
+void plait_lanes_select(const plait_worker_t *worker, const plait_peer_t *peer,
+                        plait_selection_t *selection);
+
+/* Says, a line for each transport, why there is no lane to this peer. */
+void plait_lanes_explain(const plait_worker_t *worker, const plait_peer_t *peer,
+                         plait_text_t *text);
+
+/* config.c */
+
+/* The worker's one copy of this configuration, or NULL without memory. */
+const plait_ep_config_t *plait_config_intern(plait_worker_t *worker,
+                                             const plait_ep_config_t *config);
+void plait_configs_cleanup(plait_worker_t *worker);
+
+#endif

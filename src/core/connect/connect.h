@@ -1,0 +1,138 @@
+/* Getting and keeping lanes: paths, dials, handshakes and listeners. */
+#ifndef PLAIT_CORE_CONNECT_H
+#define PLAIT_CORE_CONNECT_H
+
+#include "core/connect/config.h"
+#include "core/session/session.h"
+
+#define PLAIT_MAX_STRANGERS 1024 /* lanes that have not said HELLO; the oldest makes way */
+#define PLAIT_MAX_REQUESTS 16384 /* clients that the application has not answered */
+
+/* How sure it is that a path leads to the peer, and so that a refusal there means its death. */
+typedef enum plait_trust {
+    PLAIT_TRUST_NONE,
+    PLAIT_TRUST_INBOUND, /* only the peer has dialled it; a firewall may bar the way back */
+    PLAIT_TRUST_CONFIRMED
+} plait_trust_t;
+
+/* One way to dial the peer. A routed slot has several, and any other slot one. */
+typedef struct plait_path {
+    plait_iface_t *iface;            /* NULL through the session's CM */
+    const plait_uct_device_t *local; /* NULL for any route */
+    plait_uct_device_t remote;       /* unused through a CM */
+    unsigned slot;                   /* PLAIT_SLOT_NONE through a CM */
+    plait_lane_t *dial;
+    plait_trust_t trust;
+    unsigned failures;
+    uint64_t tried_at;
+    uint64_t next_try;
+    plait_status_t verdict; /* of the last dial since a lane was live */
+    char *reason;
+} plait_path_t;
+
+typedef struct plait_paths {
+    uint64_t silence;     /* time without a sign of the peer, while this worker made progress */
+    uint64_t checked_at;  /* when that was last counted */
+    uint64_t due_at;      /* and when it was meant to be next */
+    uint64_t refused_at;  /* when all inbound paths were first seen refusing */
+    uint64_t next_launch; /* staggers a race */
+    bool last_chance;
+    bool had_lane;
+    unsigned count;
+    plait_path_t items[]; /* best first; a client's CM comes last */
+} plait_paths_t;
+
+/* What a session made through a listener has besides. */
+typedef struct plait_cm_end {
+    plait_iface_t *iface;
+    plait_listener_t *listener; /* on the server */
+    plait_sockaddr_t local;
+    plait_sockaddr_t remote;
+    size_t greeting_length;
+    uint8_t greeting[];
+} plait_cm_end_t;
+
+/* path.c */
+
+/* Makes the session's paths anew for its configuration. No dial may be in flight. */
+bool plait_paths_build(plait_session_t *session);
+void plait_paths_free(plait_session_t *session);
+void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now);
+void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_status_t why,
+                       const char *reason);
+
+/* A lane has finished its handshake; a live lane is gone. */
+void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane);
+void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_status_t why);
+
+/* What the dials say of a peer with no live lane: PLAIT_OK while there is hope. */
+plait_status_t plait_paths_judge(plait_session_t *session, uint64_t now);
+
+/* Ends the session with each path's verdict in its reason. */
+void plait_paths_give_up(plait_session_t *session, plait_status_t status);
+
+/* supervise.c */
+void plait_supervise(plait_timer_t *timer);
+
+/* Has the session's lanes and paths looked at in the next progress call. */
+void plait_supervise_soon(plait_session_t *session);
+
+/* Data is on its way, so silence would mean something. */
+void plait_supervise_traffic(plait_session_t *session);
+
+/* handshake.c */
+void plait_handshake_hello(plait_lane_t *lane);
+void plait_handshake_take(plait_lane_t *lane, plait_bytes_t packet);
+void plait_handshake_mismatch(plait_lane_t *lane, unsigned version);
+
+/* Sends ACCEPT or CONFIRM, which give the peer this end's secret. */
+void plait_handshake_answer(plait_lane_t *lane, plait_packet_kind_t kind);
+
+/* Sends REFUSE, and closes the lane. */
+void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t incarnation);
+
+/* Both sides know each other: the lane joins, or closes if it served the handshake alone. */
+void plait_handshake_finish(plait_lane_t *lane, plait_bytes_t fields);
+
+/* Whether the settings let data use the device that a routed channel happens to run over. */
+bool plait_handshake_is_usable(const plait_lane_t *lane);
+plait_wire_origin_t plait_handshake_origin(const plait_sockaddr_t *sockaddr);
+
+/* admit.c: the acceptor's half */
+bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct,
+                      plait_uct_listener_t *listener);
+void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,
+                       plait_bytes_t fields);
+
+/* Whether the session has this slot, and the lane's channel can serve in it. */
+bool plait_admit_fits(const plait_lane_t *lane, unsigned slot);
+
+/* Answers a lane whose session may go ahead. */
+void plait_admit_answer(plait_lane_t *lane);
+
+/* listener.c */
+void plait_listener_ref(plait_listener_t *listener);
+void plait_listener_unref(plait_listener_t *listener);
+void plait_listener_reap(plait_list_t *link);
+void plait_listeners_cleanup(plait_worker_t *worker);
+
+/* Makes the session of a new client, and asks the application. Returns why not otherwise. */
+plait_status_t plait_listener_ask(plait_lane_t *lane, plait_peer_t *peer, plait_bytes_t greeting,
+                                  plait_session_t **session);
+
+/* Consumes the request, and returns its endpoint with the request's reference. */
+plait_status_t plait_request_accept(plait_request_t *request, plait_worker_t *worker,
+                                    plait_ep_t **ep);
+
+/* NULL without memory. */
+plait_cm_end_t *plait_cm_end_create(plait_iface_t *iface, const plait_sockaddr_t *remote,
+                                    plait_bytes_t greeting);
+
+/* The next open CM, or NULL. */
+plait_iface_t *plait_cm_next(plait_iface_t *after);
+
+/* The first open CM, if the application's socket address is valid. Sets the last error. */
+plait_status_t plait_cm_first(plait_worker_t *worker, const plait_sockaddr_t *sockaddr,
+                              plait_iface_t **iface);
+
+#endif

@@ -1,0 +1,317 @@
+/* The handshake, and the dialler's half of it.
+ *
+ * HELLO names the session, ACCEPT proves that the right worker heard, and CONFIRM that the dialler
+ * is live and has chosen this lane; records follow CONFIRM at once. All three are signed with the
+ * acceptor's secret: its worker's at first, and its session's afterwards. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+#include "core/connect/packet.h"
+
+plait_wire_origin_t plait_handshake_origin(const plait_sockaddr_t *sockaddr)
+{
+    plait_wire_origin_t origin = {0};
+
+    if (sockaddr->any.sa_family == AF_INET) {
+        memcpy(origin.ip, &sockaddr->v4.sin_addr, sizeof sockaddr->v4.sin_addr);
+        origin.port = sockaddr->v4.sin_port;
+    } else if (sockaddr->any.sa_family == AF_INET6) {
+        memcpy(origin.ip, &sockaddr->v6.sin6_addr, sizeof origin.ip);
+        origin.port = sockaddr->v6.sin6_port;
+    }
+    return origin;
+}
+
+bool plait_handshake_is_usable(const plait_lane_t *lane)
+{
+    return plait_registry_allows_device(&lane->iface->worker->context->registry, lane->uct->device);
+}
+
+/* Hides a secret from whoever replays a HELLO without knowing its key. */
+static plait_secret_t mask(plait_secret_t secret, const plait_secret_t *key, uint64_t sender_nonce,
+                           uint64_t reader_nonce)
+{
+    const uint64_t nonces[] = {sender_nonce, reader_nonce};
+    plait_secret_t pad = plait_secret_hash(key, (const uint8_t *)nonces, sizeof nonces);
+
+    for (size_t i = 0; i < sizeof secret.bytes; i++) {
+        secret.bytes[i] ^= pad.bytes[i];
+    }
+    return secret;
+}
+
+static plait_packet_t begin(const plait_lane_t *lane, uint8_t bytes[PLAIT_MAX_FRAME],
+                            plait_packet_kind_t kind)
+{
+    const plait_worker_t *worker = lane->iface->worker;
+    plait_packet_t packet = plait_packet_begin(bytes, PLAIT_MAX_FRAME, kind);
+
+    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
+    if (lane->owes_offer) {
+        plait_packet_add(&packet, PLAIT_FIELD_OFFER, worker->offer.data, worker->offer.length);
+    }
+    return packet;
+}
+
+static void send_signed(plait_lane_t *lane, plait_packet_t *packet)
+{
+    plait_packet_sign(packet, &lane->key);
+    lane->owes_offer = false;
+    plait_lane_send_packet(lane, packet->data, packet->length);
+}
+
+void plait_handshake_hello(plait_lane_t *lane)
+{
+    plait_session_t *session = lane->session;
+    const plait_ep_t *ep = session->ep;
+    bool first =
+        session->state != PLAIT_SESSION_JOINED && (ep->addressed || ep->origin == PLAIT_EP_CLIENT);
+    plait_wire_origin_t origin = plait_handshake_origin(&lane->uct->local);
+    uint8_t bytes[PLAIT_MAX_FRAME];
+
+    lane->key = first ? ep->peer_secret : session->peer_secret;
+    lane->owes_offer = first;
+    lane->dial = (plait_wire_dial_t){.from = ep->worker->id,
+                                     .to = ep->peer != NULL ? ep->peer->id : 0,
+                                     .ordinal = ep->ordinal,
+                                     .from_token = session->token,
+                                     .to_token = first ? 0 : session->peer_token,
+                                     .incarnation = lane->dial.incarnation,
+                                     .nonce = plait_random_id(&ep->worker->random),
+                                     .slot = lane->path->local != NULL ? (uint8_t)lane->slot
+                                                                       : PLAIT_SLOT_ANY};
+    origin.usable = plait_handshake_is_usable(lane);
+    plait_text_clean(origin.device, sizeof origin.device, lane->uct->device, sizeof origin.device);
+
+    plait_packet_t packet = begin(lane, bytes, PLAIT_PACKET_HELLO);
+
+    plait_packet_add(&packet, PLAIT_FIELD_ORIGIN, &origin, sizeof origin);
+    if (first && session->cm != NULL) {
+        plait_packet_add(&packet, PLAIT_FIELD_GREETING, session->cm->greeting,
+                         session->cm->greeting_length);
+    }
+    plait_lane_set_state(lane, PLAIT_LANE_GREETING);
+    send_signed(lane, &packet);
+}
+
+void plait_handshake_answer(plait_lane_t *lane, plait_packet_kind_t kind)
+{
+    uint8_t bytes[PLAIT_MAX_FRAME];
+    plait_secret_t secret =
+        mask(lane->session->secret, &lane->key, lane->dial.nonce, lane->dial.echo);
+    plait_packet_t packet = begin(lane, bytes, kind);
+
+    plait_packet_add(&packet, PLAIT_FIELD_SECRET, &secret, sizeof secret);
+    send_signed(lane, &packet);
+}
+
+void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t incarnation)
+{
+    uint8_t bytes[PLAIT_MAX_FRAME];
+
+    lane->dial.from = lane->iface->worker->id;
+    lane->dial.status = (int16_t)why;
+    lane->dial.incarnation = incarnation;
+    /* With the offer, a client can say which transports were lacking. */
+    lane->owes_offer &= why == PLAIT_ERR_UNREACHABLE;
+    plait_packet_t packet = begin(lane, bytes, PLAIT_PACKET_REFUSE);
+
+    plait_lane_send_packet(lane, packet.data, packet.length);
+    plait_lane_close(lane, true);
+}
+
+void plait_handshake_mismatch(plait_lane_t *lane, unsigned version)
+{
+    char reason[PLAIT_UCT_TEXT_SIZE];
+    plait_text_t text = plait_text(reason, sizeof reason);
+
+    plait_text_add(&text,
+                   "it speaks wire version %u, and this library version %u; use the same release "
+                   "on both sides",
+                   version, PLAIT_WIRE_VERSION);
+    if (lane->state == PLAIT_LANE_ARRIVED) {
+        plait_worker_warn(lane->iface->worker, "refused a connection: %s", reason);
+        plait_handshake_refuse(lane, PLAIT_ERR_VERSION, 0);
+    } else {
+        plait_lane_fail(lane, PLAIT_ERR_VERSION, reason);
+    }
+}
+
+void plait_handshake_finish(plait_lane_t *lane, plait_bytes_t fields)
+{
+    plait_session_t *session = lane->session;
+    plait_secret_t secret;
+
+    if (session->state != PLAIT_SESSION_JOINED) {
+        plait_field_read(plait_fields_find(fields, PLAIT_FIELD_SECRET), &secret, sizeof secret);
+        session->peer_secret = mask(secret, &lane->key, lane->dial.echo, lane->dial.nonce);
+        session->peer_token = lane->dial.to_token;
+        session->state = PLAIT_SESSION_JOINED;
+    }
+    plait_paths_confirm(session, lane);
+    plait_supervise_soon(session);
+    if (lane->slot != PLAIT_SLOT_NONE) {
+        plait_lane_join(lane);
+        return;
+    }
+    if (lane->path != NULL) {
+        plait_path_failed(
+            session, lane->path, PLAIT_ERR_UNREACHABLE,
+            "it leads to the peer, but PLAIT_TLS or PLAIT_NET_DEVICES keeps data off it");
+    }
+    plait_lane_close(lane, true);
+}
+
+/* A listener's answer tells a client who its peer is, and so what its lanes are. */
+static bool reconfigure(plait_lane_t *lane, const plait_wire_dial_t *accept, plait_bytes_t fields)
+{
+    plait_session_t *session = lane->session;
+    plait_peer_t *peer;
+    plait_status_t status =
+        plait_peer_get(session->worker, plait_fields_find(fields, PLAIT_FIELD_OFFER), &peer);
+
+    if (status != PLAIT_OK) {
+        plait_lane_fail(lane, status, "its offer cannot be read");
+        return false;
+    }
+    plait_ep_set_peer(session->ep, peer);
+    plait_peer_put(session->worker, peer);
+    session->cm->local = lane->uct->local;
+    if (accept->from != peer->id || !plait_session_configure(session)) {
+        status = accept->from != peer->id ? PLAIT_ERR_PROTOCOL : PLAIT_ERR_NO_MEMORY;
+        plait_session_end(session, status, "%s", plait_status_string(status));
+        return false;
+    }
+    lane->path = &session->paths->items[session->paths->count - 1];
+    lane->path->dial = lane;
+    lane->dial.to = peer->id;
+    return true;
+}
+
+/* Whether another lane, perhaps from a crossed dial, has made this one needless. */
+static bool is_outrun(const plait_lane_t *lane, uint64_t peer_token)
+{
+    const plait_session_t *session = lane->session;
+
+    if (session->state == PLAIT_SESSION_JOINED && session->peer_token != peer_token) {
+        return true;
+    }
+    return lane->slot != PLAIT_SLOT_NONE &&
+           (lane->dial.incarnation <= session->slots[lane->slot].incarnation ||
+            (lane->path != NULL && plait_lane_map_has(plait_session_healthy(session), lane->slot)));
+}
+
+static void on_accept(plait_lane_t *lane, const plait_wire_dial_t *accept, plait_bytes_t fields)
+{
+    plait_session_t *session = lane->session;
+
+    if (session->ep->peer == NULL && !reconfigure(lane, accept, fields)) {
+        return;
+    }
+    if (accept->slot != PLAIT_SLOT_NONE && !plait_admit_fits(lane, accept->slot)) {
+        plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, "it chose a lane that does not exist");
+        return;
+    }
+    lane->slot = accept->slot;
+    if (is_outrun(lane, accept->from_token)) {
+        plait_lane_fail(lane, PLAIT_ERR_BUSY, "another lane came first");
+        return;
+    }
+    lane->dial.to_token = accept->from_token;
+    lane->dial.echo = accept->nonce;
+    lane->dial.translated = accept->translated;
+    plait_handshake_answer(lane, PLAIT_PACKET_CONFIRM);
+    if (lane->state != PLAIT_LANE_CLOSED) {
+        plait_handshake_finish(lane, fields);
+    }
+}
+
+static void on_confirm(plait_lane_t *lane, plait_bytes_t fields)
+{
+    if (is_outrun(lane, lane->dial.to_token)) {
+        plait_lane_fail(lane, PLAIT_ERR_BUSY, "another lane came first");
+        return;
+    }
+    lane->heard = true;
+    plait_handshake_finish(lane, fields);
+    if (lane->state == PLAIT_LANE_LIVE && plait_lane_flush(lane)) {
+        plait_lane_send_ack(lane);
+    }
+}
+
+static void refuse_for_transports(plait_lane_t *lane, plait_bytes_t fields)
+{
+    plait_worker_t *worker = lane->iface->worker;
+    char lines[1024];
+    plait_text_t text = plait_text(lines, sizeof lines);
+    plait_peer_t *peer;
+
+    if (plait_peer_get(worker, plait_fields_find(fields, PLAIT_FIELD_OFFER), &peer) == PLAIT_OK) {
+        plait_lanes_explain(worker, peer, &text);
+        plait_peer_put(worker, peer);
+    }
+    plait_session_end(lane->session, PLAIT_ERR_UNREACHABLE, "no transport in common%s", lines);
+}
+
+/* A refusal cannot be signed by a worker that lacks the session, so it ends one only while no lane
+ * speaks against it. */
+static void on_refuse(plait_lane_t *lane, const plait_wire_dial_t *refusal, plait_bytes_t fields)
+{
+    plait_session_t *session = lane->session;
+    bool asking = session->ep->peer == NULL;
+
+    switch (refusal->status) {
+    case PLAIT_ERR_REJECTED:
+    case PLAIT_ERR_UNREACHABLE:
+        if (!asking) {
+            break;
+        }
+        if (refusal->status == PLAIT_ERR_UNREACHABLE) {
+            refuse_for_transports(lane, fields);
+        } else {
+            plait_session_end(session, PLAIT_ERR_REJECTED, "its listener rejected the connection");
+        }
+        return;
+    case PLAIT_ERR_CLOSED:
+        if (plait_session_healthy(session) == 0 && refusal->from == lane->dial.to) {
+            plait_session_end(session, PLAIT_ERR_CLOSED, "it has closed or given up this endpoint");
+        } else {
+            plait_lane_fail(lane, PLAIT_ERR_BUSY, "it has no such endpoint");
+        }
+        return;
+    case PLAIT_ERR_RESTARTED:
+        plait_lane_fail(lane, PLAIT_ERR_RESTARTED, "another worker answers there");
+        return;
+    case PLAIT_ERR_BUSY:
+        session->incarnation = plait_max(session->incarnation, refusal->incarnation);
+        plait_lane_fail(lane, PLAIT_ERR_BUSY, "it is too busy, or short of memory");
+        return;
+    default:
+        break;
+    }
+    plait_lane_fail(lane, PLAIT_ERR_ACCESS, "it refused the handshake");
+}
+
+void plait_handshake_take(plait_lane_t *lane, plait_bytes_t packet)
+{
+    plait_bytes_t fields = packet;
+    const plait_prefix_t *prefix = plait_bytes_take(&fields, sizeof *prefix);
+    unsigned kind = prefix->kind;
+    plait_wire_dial_t dial;
+    bool whole = plait_fields_are_whole(fields) &&
+                 plait_field_read(plait_fields_find(fields, PLAIT_FIELD_DIAL), &dial, sizeof dial);
+    bool answers = whole && dial.echo == lane->dial.nonce;
+
+    if (whole && lane->state == PLAIT_LANE_ARRIVED && kind == PLAIT_PACKET_HELLO) {
+        plait_admit_hello(lane, &dial, packet, fields);
+    } else if (answers && lane->state == PLAIT_LANE_GREETING && kind == PLAIT_PACKET_REFUSE) {
+        on_refuse(lane, &dial, fields);
+    } else if (answers && lane->state == PLAIT_LANE_GREETING && kind == PLAIT_PACKET_ACCEPT &&
+               plait_packet_is_signed(packet, &lane->key)) {
+        on_accept(lane, &dial, fields);
+    } else if (answers && lane->state == PLAIT_LANE_ANSWERED && kind == PLAIT_PACKET_CONFIRM &&
+               plait_packet_is_signed(packet, &lane->key)) {
+        on_confirm(lane, fields);
+    } else {
+        plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, "its handshake is malformed or not proved");
+    }
+}

@@ -1,0 +1,238 @@
+/* Writing a worker's offer, reading others', and keeping one peer for each. */
+#include "core/connect/config.h"
+#include "core/connect/packet.h"
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static void add_device(plait_packet_t *packet, const plait_uct_device_t *device)
+{
+    const plait_wire_device_t facts = {.network = device->network,
+                                       .bandwidth_mbps = device->bandwidth_mbps,
+                                       .flags = device->flags};
+
+    plait_packet_add(packet, PLAIT_FIELD_DEVICE, &facts, sizeof facts);
+    plait_packet_add_text(packet, PLAIT_FIELD_NAME, device->name);
+    plait_packet_add(packet, PLAIT_FIELD_ADDRESS, device->address, device->address_length);
+}
+
+static void add_transport(plait_packet_t *packet, const plait_iface_t *iface)
+{
+    const plait_uct_component_t *component = iface->component;
+    const plait_wire_transport_t facts = {.eager_limit = component->eager_limit,
+                                          .priority = component->priority,
+                                          .local = component->local};
+
+    plait_packet_add(packet, PLAIT_FIELD_TRANSPORT, &facts, sizeof facts);
+    plait_packet_add_text(packet, PLAIT_FIELD_NAME, component->name);
+    for (unsigned i = 0; i < iface->device_count; i++) {
+        if (iface->devices[i].address_length > 0) {
+            add_device(packet, &iface->devices[i]);
+        }
+    }
+}
+
+plait_status_t plait_address_build(plait_worker_t *worker)
+{
+    const plait_wire_worker_t facts = {.id = worker->id,
+                                       .context = worker->context->id,
+                                       .eager_limit = (uint32_t)worker->settings->eager_limit,
+                                       .max_lanes = (uint8_t)worker->settings->max_lanes};
+    uint8_t bytes[PLAIT_MAX_ADDRESS];
+    char host[PLAIT_HOST_SIZE] = "";
+    plait_packet_t packet = plait_packet_begin(bytes, sizeof bytes, PLAIT_PACKET_ADDRESS);
+
+    gethostname(host, sizeof host - 1);
+    plait_packet_add(&packet, PLAIT_FIELD_SECRET, &worker->secret, sizeof worker->secret);
+    plait_packet_add(&packet, PLAIT_FIELD_OFFER, NULL, 0);
+    size_t start = packet.length;
+
+    plait_packet_add(&packet, PLAIT_FIELD_WORKER, &facts, sizeof facts);
+    plait_packet_add_text(&packet, PLAIT_FIELD_HOST, host);
+    for (unsigned i = 0; i < worker->self_index; i++) {
+        if (worker->ifaces[i].uct != NULL) {
+            add_transport(&packet, &worker->ifaces[i]);
+        }
+    }
+    if (packet.length > sizeof bytes) {
+        return plait_fail(PLAIT_ERR_LIMIT,
+                          "the worker's address would take %zu bytes, over the limit of %zu; "
+                          "choose fewer devices with PLAIT_NET_DEVICES",
+                          packet.length, sizeof bytes);
+    }
+    ((plait_field_t *)(bytes + start) - 1)->length = (uint16_t)(packet.length - start);
+    worker->address = malloc(packet.length);
+    if (worker->address == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a worker");
+    }
+    memcpy(worker->address, bytes, packet.length);
+    worker->address_length = packet.length;
+    worker->offer = (plait_bytes_t){worker->address + start, packet.length - start};
+    return PLAIT_OK;
+}
+
+/* Takes the next field of `type`, and as its `members` the fields up to the one after. */
+static bool next_group(plait_bytes_t *fields, plait_field_type_t type, plait_bytes_t *head,
+                       plait_bytes_t *members)
+{
+    plait_bytes_t value;
+    unsigned found;
+
+    while ((found = plait_fields_next(fields, head)) != type) {
+        if (found == 0) {
+            return false;
+        }
+    }
+    *members = *fields;
+    for (plait_bytes_t ahead = *fields;
+         (found = plait_fields_next(&ahead, &value)) != 0 && found != type;) {
+        *fields = ahead;
+    }
+    members->length -= fields->length;
+    return true;
+}
+
+bool plait_offer_next_device(plait_bytes_t *devices, plait_uct_device_t *device)
+{
+    plait_wire_device_t facts;
+    plait_bytes_t head;
+    plait_bytes_t members;
+
+    if (!next_group(devices, PLAIT_FIELD_DEVICE, &head, &members)) {
+        return false;
+    }
+    plait_bytes_t address = plait_fields_find(members, PLAIT_FIELD_ADDRESS);
+
+    plait_field_read(head, &facts, sizeof facts);
+    device->network = facts.network;
+    device->bandwidth_mbps = facts.bandwidth_mbps;
+    device->flags = facts.flags;
+    device->address_length = address.length <= sizeof device->address ? (uint8_t)address.length : 0;
+    plait_field_read(address, device->address, sizeof device->address);
+    plait_field_read_text(plait_fields_find(members, PLAIT_FIELD_NAME), device->name,
+                          sizeof device->name);
+    return true;
+}
+
+bool plait_offer_parse(plait_bytes_t bytes, plait_offer_t *offer)
+{
+    plait_bytes_t head;
+    plait_bytes_t members;
+
+    offer->transport_count = 0;
+    plait_field_read(plait_fields_find(bytes, PLAIT_FIELD_WORKER), &offer->worker,
+                     sizeof offer->worker);
+    plait_field_read_text(plait_fields_find(bytes, PLAIT_FIELD_HOST), offer->host,
+                          sizeof offer->host);
+    if (offer->worker.id == 0 || bytes.length > PLAIT_MAX_ADDRESS ||
+        !plait_fields_are_whole(bytes)) {
+        return false;
+    }
+    while (offer->transport_count < PLAIT_MAX_COMPONENTS &&
+           next_group(&bytes, PLAIT_FIELD_TRANSPORT, &head, &members)) {
+        plait_offered_transport_t *transport = &offer->transports[offer->transport_count++];
+
+        plait_field_read(head, &transport->facts, sizeof transport->facts);
+        plait_field_read_text(plait_fields_find(members, PLAIT_FIELD_NAME), transport->name,
+                              sizeof transport->name);
+        transport->devices = members;
+    }
+    return true;
+}
+
+const plait_offered_transport_t *plait_offer_transport(const plait_offer_t *offer, const char *name)
+{
+    for (unsigned i = 0; i < offer->transport_count; i++) {
+        if (strcmp(offer->transports[i].name, name) == 0) {
+            return &offer->transports[i];
+        }
+    }
+    return NULL;
+}
+
+/* The whole offer must agree: a listener's client may claim any id. */
+static plait_peer_t *find_peer(const plait_worker_t *worker, uint64_t id, plait_bytes_t offer)
+{
+    for (plait_entry_t *entry = plait_multimap_find(&worker->peers_by_id, id); entry != NULL;
+         entry = plait_multimap_next(entry)) {
+        plait_peer_t *peer = plait_container_of(entry, plait_peer_t, entry);
+
+        if (peer->offer_length == offer.length &&
+            memcmp(peer->offer, offer.data, offer.length) == 0) {
+            return peer;
+        }
+    }
+    return NULL;
+}
+
+static plait_peer_t *make_peer(plait_worker_t *worker, const plait_offer_t *offer,
+                               plait_bytes_t bytes)
+{
+    plait_peer_t *peer = calloc(1, sizeof *peer + bytes.length);
+    plait_selection_t selection;
+
+    if (peer == NULL) {
+        return NULL;
+    }
+    peer->id = offer->worker.id;
+    peer->context = offer->worker.context;
+    peer->offer_length = bytes.length;
+    memcpy(peer->offer, bytes.data, bytes.length);
+    plait_lanes_select(worker, peer, &selection);
+    peer->config = plait_config_intern(worker, &selection.config);
+    if (peer->config == NULL) {
+        free(peer);
+        return NULL;
+    }
+    plait_multimap_insert(&worker->peers_by_id, &peer->entry, peer->id);
+    plait_list_append(&worker->peers, &peer->link);
+    return peer;
+}
+
+plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t bytes, plait_peer_t **peer)
+{
+    plait_offer_t offer;
+
+    if (bytes.data == NULL || !plait_offer_parse(bytes, &offer)) {
+        return PLAIT_ERR_PROTOCOL;
+    }
+    *peer = find_peer(worker, offer.worker.id, bytes);
+    if (*peer == NULL) {
+        *peer = make_peer(worker, &offer, bytes);
+    }
+    if (*peer == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    (*peer)->refs++;
+    return PLAIT_OK;
+}
+
+void plait_peer_put(plait_worker_t *worker, plait_peer_t *peer)
+{
+    if (--peer->refs == 0 && (peer->next_ordinal == 0 || peer->gone)) {
+        plait_multimap_remove(&worker->peers_by_id, &peer->entry);
+        plait_list_remove(&peer->link);
+        free(peer);
+    }
+}
+
+void plait_peer_offer(const plait_peer_t *peer, plait_offer_t *offer)
+{
+    plait_offer_parse((plait_bytes_t){peer->offer, peer->offer_length}, offer);
+}
+
+void plait_peers_cleanup(plait_worker_t *worker)
+{
+    plait_list_for_each (link, &worker->peers) {
+        free(plait_container_of(link, plait_peer_t, link));
+    }
+}
+
+void plait_peer_name(const plait_peer_t *peer, char *name, size_t capacity)
+{
+    plait_offer_t offer;
+
+    plait_peer_offer(peer, &offer);
+    (void)snprintf(name, capacity, "worker %04" PRIx64 " on %s", peer->id >> 48, offer.host);
+}

@@ -1,0 +1,192 @@
+/* Lane selection: from two offers to the ordered lanes between them. */
+#include "base/minmax.h"
+#include "core/connect/config.h"
+#include <string.h>
+
+#define DEFAULT_MAX_LANES 4
+
+typedef struct devices {
+    unsigned count;
+    plait_uct_device_t items[PLAIT_UCT_MAX_DEVICES];
+    bool taken[PLAIT_UCT_MAX_DEVICES];
+} devices_t;
+
+/* One transport that both offers have. Its devices are walked in the order of the worker with the
+ * lower id, whichever side does the walking, so that both find the same pairs. */
+typedef struct pairing {
+    const plait_offered_transport_t *ours;
+    bool we_lead;
+    devices_t local;
+    devices_t remote;
+} pairing_t;
+
+static void read_devices(const plait_offered_transport_t *transport, devices_t *devices)
+{
+    plait_bytes_t fields = transport->devices;
+
+    devices->count = 0;
+    while (devices->count < PLAIT_UCT_MAX_DEVICES &&
+           plait_offer_next_device(&fields, &devices->items[devices->count])) {
+        devices->taken[devices->count++] = false;
+    }
+}
+
+static void take_name(devices_t *devices, const char *name)
+{
+    for (unsigned i = 0; i < devices->count; i++) {
+        devices->taken[i] |= strcmp(devices->items[i].name, name) == 0;
+    }
+}
+
+static plait_lane_config_t *add_lane(plait_selection_t *selection, const pairing_t *pairing,
+                                     uint32_t roles)
+{
+    plait_lane_config_t *lane = &selection->lanes[selection->config.lane_count++];
+
+    *lane = (plait_lane_config_t){.roles = roles};
+    memcpy(lane->transport, pairing->ours->name, sizeof lane->transport);
+    return lane;
+}
+
+static void add_pair(plait_selection_t *selection, pairing_t *pairing, unsigned local_index,
+                     unsigned remote_index)
+{
+    const plait_uct_device_t *local = &pairing->local.items[local_index];
+    const plait_uct_device_t *remote = &pairing->remote.items[remote_index];
+    unsigned slot = selection->config.lane_count;
+    plait_lane_config_t *lane =
+        add_lane(selection, pairing, pairing->ours->facts.local != 0 ? PLAIT_LANE_LOCAL : 0);
+
+    memcpy(lane->local_device, local->name, sizeof lane->local_device);
+    memcpy(lane->remote_device, remote->name, sizeof lane->remote_device);
+    lane->bandwidth_mbps = (uint32_t)plait_min(local->bandwidth_mbps, remote->bandwidth_mbps);
+    selection->ends[slot].local_index = local_index;
+    selection->ends[slot].remote = *remote;
+    take_name(&pairing->local, local->name);
+    take_name(&pairing->remote, remote->name);
+}
+
+/* Pairs each device at most once, with one on the same network. */
+static void add_pairs(plait_selection_t *selection, pairing_t *pairing, uint8_t host_only,
+                      unsigned limit)
+{
+    const devices_t *lead = pairing->we_lead ? &pairing->local : &pairing->remote;
+    const devices_t *follow = pairing->we_lead ? &pairing->remote : &pairing->local;
+
+    for (unsigned i = 0; i < lead->count; i++) {
+        for (unsigned j = 0; j < follow->count && selection->config.lane_count < limit; j++) {
+            const plait_uct_device_t *a = &lead->items[i];
+            const plait_uct_device_t *b = &follow->items[j];
+
+            if (!lead->taken[i] && !follow->taken[j] && a->network == b->network &&
+                (a->flags & PLAIT_UCT_DEVICE_HOST_ONLY) == host_only &&
+                (b->flags & PLAIT_UCT_DEVICE_HOST_ONLY) == host_only) {
+                add_pair(selection, pairing, pairing->we_lead ? i : j, pairing->we_lead ? j : i);
+            }
+        }
+    }
+}
+
+/* Within one host every other pair of devices would be loopback again. */
+static void add_transport(plait_selection_t *selection, pairing_t *pairing, unsigned limit)
+{
+    unsigned before = selection->config.lane_count;
+
+    add_pairs(selection, pairing, PLAIT_UCT_DEVICE_HOST_ONLY, limit);
+    if (pairing->ours->facts.local != 0) {
+        return;
+    }
+    if (selection->config.lane_count == before) {
+        add_pairs(selection, pairing, 0, limit);
+    }
+    add_lane(selection, pairing, PLAIT_LANE_ROUTED);
+}
+
+/* The smaller of two wishes, where zero is no wish. */
+static uint64_t agree(uint64_t a, uint64_t b, uint64_t otherwise)
+{
+    if (a == 0 || b == 0) {
+        return a + b != 0 ? a + b : otherwise;
+    }
+    return plait_min(a, b);
+}
+
+/* The lanes that the routed ones of the transports from `from` on will take. */
+static unsigned routed_lanes(const plait_offer_t *lead, const plait_offer_t *follow, unsigned from)
+{
+    unsigned count = 0;
+
+    for (unsigned i = from; i < lead->transport_count; i++) {
+        count += lead->transports[i].facts.local == 0 &&
+                 plait_offer_transport(follow, lead->transports[i].name) != NULL;
+    }
+    return count;
+}
+
+void plait_lanes_select(const plait_worker_t *worker, const plait_peer_t *peer,
+                        plait_selection_t *selection)
+{
+    plait_offer_t ours;
+    plait_offer_t theirs;
+    pairing_t pairing = {.we_lead = worker->id <= peer->id};
+    const plait_offer_t *lead = pairing.we_lead ? &ours : &theirs;
+    const plait_offer_t *follow = pairing.we_lead ? &theirs : &ours;
+    plait_ep_config_t *config = &selection->config;
+
+    plait_offer_parse(worker->offer, &ours);
+    plait_peer_offer(peer, &theirs);
+    *config = (plait_ep_config_t){.lanes = selection->lanes};
+    for (unsigned i = 0; i < lead->transport_count; i++) {
+        const char *name = lead->transports[i].name;
+        const plait_offered_transport_t *remote = plait_offer_transport(&theirs, name);
+
+        pairing.ours = plait_offer_transport(&ours, name);
+        if (pairing.ours == NULL || remote == NULL ||
+            pairing.ours->facts.local != remote->facts.local ||
+            plait_offer_transport(lead, name) != &lead->transports[i]) {
+            continue;
+        }
+        read_devices(pairing.ours, &pairing.local);
+        read_devices(remote, &pairing.remote);
+        add_transport(selection, &pairing, PLAIT_MAX_LANES - routed_lanes(lead, follow, i));
+        if (config->eager_limit == 0 && config->lane_count > 0) {
+            config->eager_limit =
+                agree(pairing.ours->facts.eager_limit, remote->facts.eager_limit, PLAIT_FRAGMENT);
+        }
+    }
+    config->eager_limit =
+        agree(ours.worker.eager_limit, theirs.worker.eager_limit, config->eager_limit);
+    config->max_lanes =
+        (uint32_t)agree(ours.worker.max_lanes, theirs.worker.max_lanes, DEFAULT_MAX_LANES);
+}
+
+static const char *why_not(const plait_offer_t *ours, const plait_offer_t *theirs,
+                           const plait_device_info_t *entry)
+{
+    const plait_offered_transport_t *local = plait_offer_transport(ours, entry->component);
+
+    if (local == NULL) {
+        return entry->reason != NULL ? entry->reason : "it would not open here";
+    }
+    if (plait_offer_transport(theirs, entry->component) == NULL) {
+        return "the peer does not offer it; run plait_info -d there";
+    }
+    return local->facts.local != 0
+               ? "the peer is on another host, or in another namespace or account"
+               : "no selected device leads to the peer; check PLAIT_NET_DEVICES on both sides";
+}
+
+void plait_lanes_explain(const plait_worker_t *worker, const plait_peer_t *peer, plait_text_t *text)
+{
+    plait_device_info_t entry = {0};
+    plait_offer_t ours;
+    plait_offer_t theirs;
+
+    plait_offer_parse(worker->offer, &ours);
+    plait_peer_offer(peer, &theirs);
+    for (unsigned i = 0; plait_registry_device(&worker->context->registry, i, &entry); i++) {
+        if (entry.device == NULL && strcmp(entry.kind, "cm") != 0) {
+            plait_text_add(text, "\n  %-9s %s", entry.component, why_not(&ours, &theirs, &entry));
+        }
+    }
+}

@@ -1,0 +1,333 @@
+/* Watching a session's lanes, dialling the ones it lacks, and deciding that its peer is gone.
+ *
+ * One function looks at everything and acts on what it sees, so no event has to be remembered. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+
+#define WATCH_NS (25 * PLAIT_MS) /* between looks at a lane with data on its way */
+#define LOST_NS (100 * PLAIT_MS) /* and at a session with no healthy lane */
+#define SILENCE_NS                                                                                 \
+    (150 * PLAIT_MS) /* beyond the round trip; outlasts a delayed acknowledgement                  \
+                      */
+#define STAGGER_NS (20 * PLAIT_MS)
+#define DIAL_NS (250 * PLAIT_MS)  /* for a first dial to connect; it doubles twice */
+#define HANDSHAKE_NS PLAIT_SECOND /* of silence, or of deference to the peer's dial */
+#define MAX_ANSWERING 4           /* dials that wait for a busy peer */
+
+/* What one look has found. */
+typedef struct look {
+    plait_session_t *session;
+    uint64_t now;
+    uint64_t next; /* when to look again */
+    unsigned dialling;
+    unsigned answering; /* dials that have reached a kernel */
+    bool answering_locally;
+    bool inbound;               /* the peer's dial is under way */
+    plait_lane_map_t deferring; /* the slots that it has just dialled */
+    bool defers;
+} look_t;
+
+static void look_again(look_t *look, uint64_t when)
+{
+    look->next = plait_min(look->next, when);
+}
+
+/* Whether the time has come. If not, the session is looked at again when it has. */
+static bool is_due(look_t *look, uint64_t when)
+{
+    if (when > look->now) {
+        look_again(look, when);
+    }
+    return when <= look->now;
+}
+
+/* For how long an answer has been overdue, less the time that one may take. */
+static uint64_t overdue(look_t *look, plait_lane_t *lane)
+{
+    const plait_settings_t *settings = look->session->worker->settings;
+    plait_uct_health_t health = {0};
+
+    if (lane->ops->health == NULL) {
+        return 0;
+    }
+    lane->ops->health(lane->uct, &health);
+    if (!health.waiting || health.delivered != lane->delivered || lane->silent_since == 0) {
+        lane->silent_since = health.waiting ? look->now : 0;
+    }
+    lane->delivered = health.delivered;
+    look_again(look, look->now + (health.waiting
+                                      ? WATCH_NS
+                                      : plait_min(PLAIT_SECOND, settings->peer_timeout_ns / 4)));
+    return health.waiting
+               ? plait_excess(look->now - lane->silent_since, settings->lane_timeout_ns != 0
+                                                                  ? settings->lane_timeout_ns
+                                                                  : SILENCE_NS + 4 * health.rtt_ns)
+               : 0;
+}
+
+static void check_live(look_t *look)
+{
+    plait_session_t *session = look->session;
+
+    session->suspect = 0;
+    plait_lane_map_for_each (slot, session->live) {
+        if (overdue(look, session->slots[slot].lane) > 0) {
+            session->suspect |= plait_lane_bit(slot);
+        }
+    }
+    /* Moving is safe, but the last lane may be the only way to a peer behind NAT. */
+    plait_lane_map_for_each (slot, session->suspect) {
+        if (session->live != plait_lane_bit(slot)) {
+            plait_lane_drop(session->slots[slot].lane, PLAIT_ERR_TIMED_OUT, "it has gone silent");
+        }
+    }
+}
+
+static void check_handshake(look_t *look, plait_lane_t *lane)
+{
+    if (lane->state == PLAIT_LANE_DIALLING) {
+        if (is_due(look, lane->since + (DIAL_NS << plait_min(lane->path->failures, 2)))) {
+            plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT, "no answer");
+        } else {
+            look->dialling++;
+        }
+        return;
+    }
+    uint64_t late = overdue(look, lane);
+
+    if (late > HANDSHAKE_NS) {
+        plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT, "it went silent in the handshake");
+    } else if (late == 0 && lane->path != NULL) {
+        look->answering++;
+        look->answering_locally |= lane->iface->component->local;
+    } else if (late == 0) {
+        look->inbound = true;
+        if (!is_due(look, lane->since + HANDSHAKE_NS)) {
+            look->defers = true;
+            look->deferring |= lane->slot < PLAIT_MAX_LANES ? plait_lane_bit(lane->slot) : 0;
+        }
+    }
+}
+
+/* ---- With no healthy lane ---- */
+
+/* Starts the dial that has waited longest, a little after the one before. */
+static void race(look_t *look)
+{
+    plait_paths_t *paths = look->session->paths;
+    plait_path_t *next = NULL;
+
+    if (look->defers || look->answering_locally || look->answering >= MAX_ANSWERING ||
+        look->session->state == PLAIT_SESSION_REQUESTED) {
+        return;
+    }
+    for (unsigned i = 0; i < paths->count; i++) {
+        plait_path_t *path = &paths->items[i];
+
+        if (path->dial == NULL && (next == NULL || path->next_try < next->next_try)) {
+            next = path;
+        }
+    }
+    if (next != NULL && is_due(look, next->next_try) &&
+        (look->dialling + look->answering == 0 || is_due(look, paths->next_launch))) {
+        plait_path_dial(look->session, next, look->now);
+        /* A local transport answers at once or fails at once. */
+        paths->next_launch =
+            look->now +
+            (next->iface != NULL && next->iface->component->local ? DIAL_NS : STAGGER_NS);
+        look_again(look, next->dial != NULL ? paths->next_launch : look->now);
+    }
+}
+
+/* The deadline may fall between two dials, so every path gets one more. */
+static void give_last_chance(look_t *look)
+{
+    plait_paths_t *paths = look->session->paths;
+
+    paths->last_chance = true;
+    for (unsigned i = 0; i < paths->count; i++) {
+        plait_path_t *path = &paths->items[i];
+
+        if (path->dial != NULL) {
+            plait_lane_close(path->dial, false);
+        }
+        plait_path_dial(look->session, path, look->now);
+    }
+}
+
+/* A kernel that answers stops the clock but does not reset it, since a proxy answers for the dead.
+ * Time by which this look is late was this worker's own absence, and does not count. */
+static void seek(look_t *look)
+{
+    plait_session_t *session = look->session;
+    plait_paths_t *paths = session->paths;
+    uint64_t timeout = session->worker->settings->peer_timeout_ns;
+    plait_status_t status =
+        session->live == 0 && !look->inbound ? plait_paths_judge(session, look->now) : PLAIT_OK;
+    bool unanswered = look->answering == 0 && !look->inbound;
+
+    if (unanswered && paths->due_at != 0) {
+        paths->silence += plait_min(look->now, paths->due_at + WATCH_NS) - paths->checked_at;
+    }
+    if (status == PLAIT_OK && unanswered && paths->last_chance &&
+        paths->silence >= plait_sum(timeout, DIAL_NS)) {
+        status = PLAIT_ERR_TIMED_OUT;
+    }
+    if (status != PLAIT_OK) {
+        plait_paths_give_up(session, status);
+        return;
+    }
+    if (paths->silence >= timeout && !paths->last_chance) {
+        paths->silence = timeout;
+        give_last_chance(look);
+    } else {
+        race(look);
+    }
+    look_again(look, look->now + LOST_NS);
+    paths->checked_at = look->now;
+    paths->due_at = look->next;
+}
+
+/* ---- With a healthy lane ---- */
+
+/* The better lanes that make a slot needless. */
+typedef struct cover {
+    unsigned lanes;
+    bool local;
+    const char *transport; /* of the last of them */
+} cover_t;
+
+static void add_cover(cover_t *cover, const plait_lane_config_t *config)
+{
+    cover->lanes++;
+    cover->local |= (config->roles & PLAIT_LANE_LOCAL) != 0;
+    cover->transport = config->transport;
+}
+
+static bool is_covered(const cover_t *cover, const plait_lane_config_t *config, unsigned enough)
+{
+    return cover->local || cover->lanes >= enough ||
+           ((config->roles & PLAIT_LANE_ROUTED) != 0 &&
+            strcmp(cover->transport, config->transport) == 0);
+}
+
+/* Dials one of a slot's paths, or stops dialling them. Returns whether it is likely to work. */
+static bool pursue(look_t *look, unsigned slot, bool wanted)
+{
+    plait_paths_t *paths = look->session->paths;
+    plait_path_t *next = NULL;
+
+    for (unsigned i = 0; i < paths->count; i++) {
+        plait_path_t *path = &paths->items[i];
+
+        if (path->slot != slot) {
+            continue;
+        }
+        if (path->dial != NULL && !wanted) {
+            plait_lane_close(path->dial, false);
+        } else if (path->dial != NULL) {
+            return path->failures == 0;
+        } else if (next == NULL || path->next_try < next->next_try) {
+            next = path;
+        }
+    }
+    if (!wanted || next == NULL) {
+        return false;
+    }
+    if (!plait_lane_map_has(look->deferring, slot) && is_due(look, next->next_try)) {
+        plait_path_dial(look->session, next, look->now);
+        look_again(look, look->now + DIAL_NS);
+    }
+    return next->failures == 0;
+}
+
+/* A lane is retired only for ones that the peer is known to hold too. */
+static void tend(look_t *look)
+{
+    plait_session_t *session = look->session;
+    const plait_ep_config_t *config = session->ep->config;
+    unsigned wanted = session->bulky || config->max_lanes < 2 ? config->max_lanes : 2;
+    cover_t proven = {.transport = ""};
+    cover_t expected = proven;
+
+    for (unsigned slot = 0; slot < config->lane_count; slot++) {
+        const plait_lane_config_t *role = &config->lanes[slot];
+        plait_lane_t *lane = session->slots[slot].lane;
+
+        if (pursue(look, slot, lane == NULL && !is_covered(&expected, role, wanted))) {
+            add_cover(&expected, role);
+        } else if (lane != NULL && is_covered(&proven, role, config->max_lanes)) {
+            plait_lane_drop(lane, PLAIT_OK, "a better lane has taken over");
+        } else if (lane != NULL) {
+            add_cover(&expected, role);
+            if (lane->heard) {
+                add_cover(&proven, role);
+            }
+        }
+    }
+    pursue(look, PLAIT_SLOT_NONE, false);
+}
+
+/* A ring keeps its records itself, so they leave it only when it closes. */
+static void return_to_best(plait_session_t *session)
+{
+    const plait_records_t *records = &session->records;
+    plait_lane_t *best = session->slots[plait_lane_map_next(session->live, 0)].lane;
+
+    if (best != records->carrier && best->heard && !records->torn &&
+        !plait_lane_is_ring(records->carrier)) {
+        plait_records_move(session, best);
+    }
+}
+
+void plait_supervise(plait_timer_t *timer)
+{
+    plait_session_t *session = plait_container_of(timer, plait_session_t, timer);
+    plait_paths_t *paths = session->paths;
+    look_t look = {.session = session, .now = plait_clock(), .next = PLAIT_NEVER};
+
+    check_live(&look);
+    plait_list_for_each (link, &session->joining) {
+        check_handshake(&look, plait_lane_at(link));
+    }
+    if (plait_session_healthy(session) != 0) {
+        paths->silence = 0;
+        paths->due_at = 0;
+        paths->last_chance = false;
+        tend(&look);
+        return_to_best(session);
+    } else {
+        seek(&look);
+    }
+    if (session->state == PLAIT_SESSION_ENDED) {
+        return;
+    }
+    if (session->records.owed > 0) {
+        session->records.ack_due = true;
+        plait_session_wake(session);
+    }
+    session->watched = session->wrote;
+    session->wrote = false;
+    if (session->watched) {
+        look_again(&look, look.now + WATCH_NS);
+    }
+    if (look.next != PLAIT_NEVER) {
+        plait_worker_timer(session->worker, timer, look.next);
+    }
+}
+
+void plait_supervise_soon(plait_session_t *session)
+{
+    if (session->state != PLAIT_SESSION_ENDED) {
+        session->worker->poll_now = true;
+        plait_worker_timer(session->worker, &session->timer, session->worker->now);
+    }
+}
+
+void plait_supervise_traffic(plait_session_t *session)
+{
+    if (session->state != PLAIT_SESSION_ENDED) {
+        session->watched = true;
+        plait_worker_timer(session->worker, &session->timer, session->worker->now + WATCH_NS);
+    }
+}

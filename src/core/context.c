@@ -1,0 +1,72 @@
+/* Creating a context, and describing its settings and devices. */
+#include "core/context.h"
+#include "base/sized.h"
+#include "core/memory/region.h"
+#include <stdlib.h>
+
+plait_status_t plait_context_create(const plait_context_params_t *user_params,
+                                    plait_context_t **result)
+{
+    plait_context_params_t params;
+    pthread_rwlockattr_t attributes;
+    plait_status_t status = plait_sized_read(&params, sizeof params, user_params);
+
+    if (status != PLAIT_OK) {
+        return status;
+    }
+    plait_context_t *context = calloc(1, sizeof *context);
+
+    if (context == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a context");
+    }
+    status = plait_registry_open(&context->registry, params.settings,
+                                 (params.flags & PLAIT_CONTEXT_INSPECT) != 0);
+    if (status != PLAIT_OK) {
+        free(context);
+        return status;
+    }
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(&context->region_lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+    plait_random_init(&context->random);
+    context->id = plait_random_id(&context->random);
+    plait_multimap_init(&context->regions_by_id);
+    plait_list_init(&context->regions);
+    *result = context;
+    return PLAIT_OK;
+}
+
+void plait_context_destroy(plait_context_t *context)
+{
+    if (context == NULL) {
+        return;
+    }
+    plait_regions_unmap_all(context);
+    plait_multimap_cleanup(&context->regions_by_id);
+    pthread_rwlock_destroy(&context->region_lock);
+    plait_registry_close(&context->registry);
+    free(context);
+}
+
+plait_status_t plait_context_setting(const plait_context_t *context, unsigned index,
+                                     plait_setting_info_t *info)
+{
+    plait_setting_info_t ours = {0};
+
+    if (!plait_registry_setting(&context->registry, index, &ours)) {
+        return plait_fail(PLAIT_ERR_NOT_FOUND, "there is no setting number %u", index);
+    }
+    return plait_sized_write(info, &ours, sizeof ours);
+}
+
+plait_status_t plait_context_device(const plait_context_t *context, unsigned index,
+                                    plait_device_info_t *info)
+{
+    plait_device_info_t ours = {0};
+
+    if (!plait_registry_device(&context->registry, index, &ours)) {
+        return plait_fail(PLAIT_ERR_NOT_FOUND, "there is no device number %u", index);
+    }
+    return plait_sized_write(info, &ours, sizeof ours);
+}

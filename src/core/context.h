@@ -1,0 +1,22 @@
+/* A context: the components in use, and the regions that all its workers serve. */
+#ifndef PLAIT_CORE_CONTEXT_H
+#define PLAIT_CORE_CONTEXT_H
+
+#include "base/multimap.h"
+#include "base/random.h"
+#include "uct/registry.h"
+#include <pthread.h>
+
+struct plait_context {
+    plait_registry_t registry;
+    uint64_t id;
+
+    /* Held for reading while a peer's access touches a region, so that an unmap waits it out. */
+    pthread_rwlock_t region_lock;
+    plait_random_t random;
+    plait_multimap_t regions_by_id;
+    plait_list_t regions;
+    uint64_t last_region;
+};
+
+#endif

@@ -1,0 +1,209 @@
+/* Cutting a lane's bytes into packets and frames, and landing the payload of chunks. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+#include "core/session/transfer.h"
+
+static void violate(plait_lane_t *lane, const char *reason)
+{
+    if (lane->state == PLAIT_LANE_LIVE) {
+        plait_session_end(lane->session, PLAIT_ERR_PROTOCOL, "%s", reason);
+    } else {
+        plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, reason);
+    }
+}
+
+static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, size_t length)
+{
+    plait_wire_chunk_t chunk = *header;
+    plait_task_t *task = plait_task_find(lane->session, chunk.id);
+
+    lane->in = (plait_chunk_cursor_t){.offset = chunk.offset, .left = length};
+    if (task == NULL) {
+        return;
+    }
+    if (task->stage != PLAIT_STAGE_SINKING || (task->flags & PLAIT_TASK_PACKED) != 0 ||
+        length > plait_excess(task->total, chunk.offset)) {
+        violate(lane, "it sent a chunk that nothing asked for");
+        return;
+    }
+    lane->in.task = task;
+}
+
+/* The sink of the chunk's next bytes, pinned, or NULL if they are not wanted. Lowers `*length` to
+ * where that changes. */
+static plait_task_t *pin_sink(plait_lane_t *lane, size_t *length)
+{
+    plait_task_t *task = lane->in.task;
+
+    return task != NULL && plait_ranges_has(&task->ranges, lane->in.offset, length) &&
+                   plait_transfer_pin(task)
+               ? task
+               : NULL;
+}
+
+static void advance_chunk(plait_lane_t *lane, plait_task_t *pinned, size_t length)
+{
+    size_t offset = lane->in.offset;
+
+    lane->in.offset += length;
+    lane->in.left -= length;
+    if (lane->in.left == 0) {
+        lane->in.task = NULL;
+    }
+    if (pinned != NULL) {
+        plait_transfer_unpin(pinned);
+        if (length > 0) {
+            plait_transfer_landed(pinned, offset, length);
+        }
+    }
+}
+
+static size_t take_payload(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    length = plait_min(length, lane->in.left);
+    plait_task_t *task = pin_sink(lane, &length);
+
+    if (task != NULL && lane->ops->read != NULL) {
+        uint64_t began = plait_clock();
+
+        plait_buffer_write(&task->buffer, lane->in.offset, data, length);
+        plait_transfer_note_cost(&task->worker->copy_costs.ring_ns, began, length);
+    } else if (task != NULL) {
+        plait_buffer_write(&task->buffer, lane->in.offset, data, length);
+    }
+    advance_chunk(lane, task, length);
+    return length;
+}
+
+unsigned plait_lane_sink(plait_uct_lane_t *uct, struct iovec *iov, unsigned capacity)
+{
+    plait_lane_t *lane = uct->owner;
+    size_t length = lane->in.left;
+    plait_task_t *task = capacity > 0 ? pin_sink(lane, &length) : NULL;
+
+    return task != NULL ? plait_buffer_slice(&task->buffer, lane->in.offset, &length, iov, capacity)
+                        : 0;
+}
+
+void plait_lane_landed(plait_uct_lane_t *uct, size_t length)
+{
+    plait_lane_t *lane = uct->owner;
+
+    lane->counters->bytes_received += length;
+    advance_chunk(lane, lane->in.task, length);
+}
+
+/* Each of these two takes one unit if all of it is there. It returns the unit's length as far as
+ * that is known, so more than `length` if it took nothing. */
+
+static size_t take_packet(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    plait_prefix_t prefix;
+
+    if (length < sizeof prefix) {
+        return sizeof prefix;
+    }
+    prefix = *(const plait_prefix_t *)data;
+    if (prefix.magic != PLAIT_WIRE_MAGIC) {
+        violate(lane, "what answers there is not Plait");
+    } else if (prefix.version != PLAIT_WIRE_VERSION) {
+        plait_handshake_mismatch(lane, prefix.version);
+    } else if (prefix.length < sizeof prefix || prefix.length > PLAIT_MAX_FRAME) {
+        violate(lane, "its handshake has an impossible length");
+    } else if (prefix.length <= length) {
+        plait_handshake_take(lane, (plait_bytes_t){data, prefix.length});
+    }
+    return lane->state != PLAIT_LANE_CLOSED ? prefix.length : length;
+}
+
+/* The header is copied before it is checked, since a ring's writer could change it. */
+static size_t take_frame(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    plait_frame_t frame;
+
+    if (length < sizeof frame) {
+        return sizeof frame;
+    }
+    frame = *(const plait_frame_t *)data;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (frame.type == PLAIT_FRAME_CHUNK && frame.length >= sizeof(plait_wire_chunk_t)) {
+        if (length >= sizeof(plait_wire_chunk_t)) {
+            begin_chunk(lane, (const plait_wire_chunk_t *)data,
+                        frame.length - sizeof(plait_wire_chunk_t));
+        }
+        return sizeof(plait_wire_chunk_t);
+    }
+    if (frame.type == PLAIT_FRAME_CHUNK || frame.length < sizeof frame ||
+        frame.length > PLAIT_MAX_FRAME) {
+        violate(lane, "it sent a frame of an impossible length");
+        return length;
+    }
+    if (frame.length <= length) {
+        plait_session_execute(lane->session, lane, frame,
+                              (plait_bytes_t){data + sizeof frame, frame.length - sizeof frame});
+    }
+    return frame.length;
+}
+
+static size_t take_unit(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    if (lane->state != PLAIT_LANE_LIVE) {
+        return take_packet(lane, data, length);
+    }
+    if (!lane->heard) {
+        lane->heard = true;
+        plait_supervise_soon(lane->session);
+    }
+    return take_frame(lane, data, length);
+}
+
+/* Gathers a unit that came in pieces. Returns the bytes used. */
+static size_t gather(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    plait_pool_t *pool = &lane->iface->worker->block_pool;
+
+    if (lane->partial == NULL) {
+        lane->partial = plait_pool_get(pool);
+        lane->partial_length = 0;
+        if (lane->partial == NULL) {
+            plait_lane_fail(lane, PLAIT_ERR_NO_MEMORY, "memory ran out");
+            return length;
+        }
+    }
+    length = plait_min(length, lane->partial_wanted - lane->partial_length);
+    memcpy(lane->partial + lane->partial_length, data, length);
+    lane->partial_length += length;
+    if (lane->partial_length == lane->partial_wanted) {
+        lane->partial_wanted = take_unit(lane, lane->partial, lane->partial_length);
+        if (lane->partial_wanted <= lane->partial_length) {
+            plait_pool_put(pool, lane->partial);
+            lane->partial = NULL;
+        }
+    }
+    return length;
+}
+
+bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
+{
+    plait_lane_t *lane = uct->owner;
+
+    if (lane->state == PLAIT_LANE_CLOSED) {
+        return false;
+    }
+    lane->counters->bytes_received += length;
+    while (length > 0 && lane->state != PLAIT_LANE_CLOSED) {
+        size_t used;
+
+        if (lane->in.left > 0) {
+            used = take_payload(lane, data, length);
+        } else if (lane->partial != NULL) {
+            used = gather(lane, data, length);
+        } else if ((used = take_unit(lane, data, length)) > length) {
+            lane->partial_wanted = used;
+            used = gather(lane, data, length);
+        }
+        data += used;
+        length -= used;
+    }
+    return lane->state != PLAIT_LANE_CLOSED;
+}

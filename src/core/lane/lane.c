@@ -1,0 +1,182 @@
+/* The life of a lane: through its handshake, into a slot, and out again. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+#include "core/session/transfer.h"
+
+static bool is_shaking_hands(plait_lane_state_t state)
+{
+    return state < PLAIT_LANE_LIVE;
+}
+
+plait_lane_t *plait_lane_create(plait_iface_t *iface, plait_lane_state_t state)
+{
+    plait_lane_t *lane = calloc(1, sizeof *lane);
+
+    if (lane != NULL) {
+        lane->iface = iface;
+        lane->ops = &iface->component->ops;
+        lane->counters = &iface->handshakes;
+        lane->state = PLAIT_LANE_CLOSED;
+        plait_list_init(&lane->link);
+        plait_lane_set_state(lane, state);
+    }
+    return lane;
+}
+
+void plait_lane_bind(plait_lane_t *lane, plait_uct_lane_t *uct)
+{
+    lane->uct = uct;
+    uct->owner = lane;
+}
+
+void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
+{
+    plait_worker_t *worker = lane->iface->worker;
+
+    worker->handshakes -= is_shaking_hands(lane->state);
+    worker->stranger_count -= lane->state == PLAIT_LANE_ARRIVED;
+    plait_timer_cancel(&worker->timers, &lane->patience);
+    lane->state = state;
+    lane->since = plait_clock();
+    worker->handshakes += is_shaking_hands(state);
+    worker->stranger_count += state == PLAIT_LANE_ARRIVED;
+    if (state >= PLAIT_LANE_LIVE && lane->path != NULL && lane->path->dial == lane) {
+        lane->path->dial = NULL;
+    }
+}
+
+void plait_lane_close(plait_lane_t *lane, bool deliver)
+{
+    if (lane->state != PLAIT_LANE_CLOSED) {
+        plait_lane_set_state(lane, PLAIT_LANE_CLOSED);
+        lane->deliver_on_close = deliver;
+        lane->blocked = true;
+        lane->in.task = NULL;
+        lane->out.task = NULL;
+        plait_list_move(&lane->iface->worker->closed_lanes, &lane->link);
+    }
+}
+
+void plait_lane_free(plait_lane_t *lane)
+{
+    if (lane->uct != NULL) {
+        lane->ops->close(lane->uct, lane->deliver_on_close);
+    }
+    if (lane->listener != NULL) {
+        plait_listener_unref(lane->listener);
+    }
+    if (lane->partial != NULL) {
+        plait_pool_put(&lane->iface->worker->block_pool, lane->partial);
+    }
+    free(lane->spill);
+    free(lane);
+}
+
+void plait_lane_fail(plait_lane_t *lane, plait_status_t why, const char *reason)
+{
+    if (lane->state == PLAIT_LANE_LIVE) {
+        plait_lane_drop(lane, why, reason);
+    } else if (lane->state != PLAIT_LANE_CLOSED) {
+        if (lane->path != NULL) {
+            plait_path_failed(lane->session, lane->path, why, reason);
+        }
+        plait_lane_close(lane, false);
+        if (lane->session != NULL) {
+            plait_supervise_soon(lane->session);
+        }
+    }
+}
+
+static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_status_t why,
+                     const char *reason)
+{
+    plait_ep_t *ep = lane->session->ep;
+    const plait_log_t *log = &ep->worker->settings->log;
+    const plait_lane_config_t *config = &ep->config->lanes[lane->slot];
+    plait_uct_log_level_t level = why != PLAIT_OK ? PLAIT_UCT_LOG_INFO : PLAIT_UCT_LOG_DEBUG;
+    char name[PLAIT_EP_NAME_SIZE];
+
+    if (log->level >= level) {
+        plait_log(log, level, "lane %u (%s %s) to %s is %s: %s", lane->slot, config->transport,
+                  lane->uct->device, plait_ep_name(ep, name),
+                  kind == PLAIT_EVENT_LANE_UP ? "up" : "down", reason);
+    }
+    plait_ep_event(ep, kind, lane->slot, why);
+}
+
+/* The lane is closed before its work moves: a chunk still on it could otherwise land after its
+ * transfer has completed. The peer asks again for what was on it once it reads LANE_DOWN. */
+void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
+{
+    plait_session_t *session = lane->session;
+    unsigned slot = lane->slot;
+
+    session->live &= ~plait_lane_bit(slot);
+    session->suspect &= ~plait_lane_bit(slot);
+    session->slots[slot].lane = NULL;
+    lane->counters->failovers += why != PLAIT_OK;
+    announce(lane, PLAIT_EVENT_LANE_DOWN, why, reason);
+    plait_paths_lost(session, lane, why);
+    plait_lane_close(lane, false);
+
+    if (session->records.carrier == lane) {
+        unsigned heir = plait_lane_map_next(session->live, 0);
+
+        if (plait_lane_is_ring(lane) && !plait_records_reclaim(session, lane)) {
+            plait_session_out_of_memory(session);
+        }
+        plait_records_move(session, heir < PLAIT_MAX_LANES ? session->slots[heir].lane : NULL);
+    }
+    plait_record_send(session, PLAIT_RECORD_LANE_DOWN,
+                      why == PLAIT_OK ? PLAIT_LANE_DOWN_RETIRED : 0, slot, lane->dial.incarnation);
+    session->records.ack_due = true;
+    plait_session_wake(session);
+    plait_supervise_soon(session);
+}
+
+void plait_lane_join(plait_lane_t *lane)
+{
+    plait_session_t *session = lane->session;
+    plait_slot_t *slot = &session->slots[lane->slot];
+
+    if (slot->lane != NULL) {
+        /* One that the peer never used has only lost to a crossed dial. */
+        plait_lane_drop(slot->lane, slot->lane->heard ? PLAIT_ERR_RESET : PLAIT_OK,
+                        "the peer has dialled it again");
+    }
+    plait_lane_map_for_each (suspect, session->suspect) {
+        plait_lane_drop(session->slots[suspect].lane, PLAIT_ERR_TIMED_OUT, "it has gone silent");
+    }
+    plait_list_remove(&lane->link);
+    plait_lane_set_state(lane, PLAIT_LANE_LIVE);
+    lane->counters = &slot->counters;
+    slot->lane = lane;
+    slot->incarnation = lane->dial.incarnation;
+    session->live |= plait_lane_bit(lane->slot);
+    session->paths->had_lane = true;
+    announce(lane, PLAIT_EVENT_LANE_UP, PLAIT_OK, "its handshake is done");
+    if (session->records.carrier == NULL) {
+        plait_records_move(session, lane);
+    }
+    plait_session_wake(session);
+}
+
+bool plait_lane_on_down(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    const plait_wire_word_t *word = plait_bytes_take(&body, sizeof *word);
+
+    if (word == NULL || frame->aux >= session->ep->config->lane_count) {
+        return false;
+    }
+    plait_slot_t *slot = &session->slots[frame->aux];
+    uint64_t incarnation = word->value;
+
+    if (slot->lane != NULL && slot->incarnation <= incarnation) {
+        plait_lane_drop(slot->lane,
+                        (frame->flags & PLAIT_LANE_DOWN_RETIRED) != 0 ? PLAIT_OK : PLAIT_ERR_RESET,
+                        "the peer has closed it");
+    }
+    slot->incarnation = plait_max(slot->incarnation, incarnation);
+    plait_transfers_resume(session);
+    return true;
+}

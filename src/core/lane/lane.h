@@ -1,0 +1,156 @@
+/* A lane as the core sees it: a component's channel, its handshake, and its half-done frames. */
+#ifndef PLAIT_CORE_LANE_H
+#define PLAIT_CORE_LANE_H
+
+#include "core/task.h"
+
+typedef enum plait_lane_state {
+    PLAIT_LANE_DIALLING,  /* the peer's kernel has not answered */
+    PLAIT_LANE_GREETING,  /* HELLO is sent */
+    PLAIT_LANE_ARRIVED,   /* accepted; HELLO is due */
+    PLAIT_LANE_REQUESTED, /* the application decides */
+    PLAIT_LANE_ANSWERED,  /* ACCEPT is sent */
+    PLAIT_LANE_LIVE,
+    PLAIT_LANE_CLOSED
+} plait_lane_state_t;
+
+/* The payload of a chunk that is part-way across. */
+typedef struct plait_chunk_cursor {
+    plait_task_t *task; /* NULL once the task has ended */
+    size_t offset;
+    size_t left;
+} plait_chunk_cursor_t;
+
+struct plait_lane {
+    plait_uct_lane_t *uct;
+    const plait_uct_ops_t *ops;
+    plait_iface_t *iface;
+    plait_session_t *session;
+    plait_counters_t *counters; /* its slot's, once live */
+    plait_lane_state_t state;
+    unsigned slot;
+    bool blocked; /* until the component says that it is writable */
+    bool heard;   /* the peer has used it, so both ends hold it live */
+    bool unreadable;
+    bool deliver_on_close;
+
+    /* Input. */
+    uint8_t *partial; /* the start of a frame, in a pooled block */
+    size_t partial_length;
+    size_t partial_wanted;
+    plait_chunk_cursor_t in;
+
+    /* Output that must finish before anything else: `head`, then `spill` or the chunk. */
+    plait_wire_chunk_t head;
+    size_t head_length;
+    size_t head_sent;
+    uint8_t *spill;
+    size_t spill_length;
+    size_t spill_sent;
+    plait_chunk_cursor_t out;
+
+    /* Health. */
+    uint64_t since;        /* when its state last changed */
+    uint64_t silent_since; /* zero unless an answer is overdue */
+    uint64_t delivered;
+    struct plait_lane_speed {
+        uint64_t bytes_per_ms; /* zero until measured */
+        uint64_t sampled_at;
+        uint64_t delivered;
+        uint64_t backlog;
+        uint64_t least_rtt;
+        bool ran_dry; /* since the last sample */
+    } speed;
+
+    /* Handshake. */
+    plait_list_t link;       /* in the worker's strangers or closed lanes, or a session's joining */
+    plait_timer_t patience;  /* with a stranger */
+    struct plait_path *path; /* that it was dialled over */
+    plait_listener_t *listener;
+    plait_wire_dial_t dial; /* as this end sends it */
+    plait_secret_t key;
+    bool owes_offer; /* the dialler does not know this worker yet */
+    char remote_device[PLAIT_NAME_SIZE];
+};
+
+static inline plait_lane_t *plait_lane_at(plait_list_t *link)
+{
+    return plait_container_of(link, plait_lane_t, link);
+}
+
+/* Whether frames are built in the lane's own memory, which keeps them until they are consumed. */
+static inline bool plait_lane_is_ring(const plait_lane_t *lane)
+{
+    return lane->ops->reserve != NULL;
+}
+
+/* lane.c */
+
+/* NULL without memory. It has no channel yet. */
+plait_lane_t *plait_lane_create(plait_iface_t *iface, plait_lane_state_t state);
+void plait_lane_bind(plait_lane_t *lane, plait_uct_lane_t *uct);
+void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state);
+
+/* Makes a lane that is in no slot inert. Its channel is closed when the worker next reaps. */
+void plait_lane_close(plait_lane_t *lane, bool deliver);
+void plait_lane_free(plait_lane_t *lane);
+
+/* Closes a lane in any state, and draws the consequences for its path and session. */
+void plait_lane_fail(plait_lane_t *lane, plait_status_t why, const char *reason);
+
+/* Puts a lane into its slot, in place of any older one. */
+void plait_lane_join(plait_lane_t *lane);
+
+/* Closes a live lane and moves its work. PLAIT_OK means that it is no longer needed. */
+void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason);
+bool plait_lane_on_down(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* input.c: the component's reports */
+bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length);
+unsigned plait_lane_sink(plait_uct_lane_t *uct, struct iovec *iov, unsigned capacity);
+void plait_lane_landed(plait_uct_lane_t *uct, size_t length);
+
+/* output.c */
+
+/* Offers `length` bytes to a stream lane, and returns how many it took. */
+size_t plait_lane_write(plait_lane_t *lane, const struct iovec *iov, unsigned count, size_t length);
+
+/* Room in a ring lane, or NULL, which leaves it blocked. */
+static inline uint8_t *plait_lane_reserve(plait_lane_t *lane, size_t least, size_t *most)
+{
+    uint8_t *room = lane->ops->reserve(lane->uct, least, most);
+
+    lane->blocked = room == NULL;
+    return room;
+}
+
+static inline void plait_lane_commit(plait_lane_t *lane, size_t length)
+{
+    lane->ops->commit(lane->uct, length);
+    lane->counters->bytes_sent += length;
+}
+
+/* Finishes half-done output. Returns whether the lane can take a new frame. */
+bool plait_lane_flush(plait_lane_t *lane);
+
+/* Sends a handshake packet, now or when the lane has room. May fail the lane. */
+void plait_lane_send_packet(plait_lane_t *lane, const uint8_t *packet, size_t length);
+
+/* These two need a lane that can take a new frame. The second returns the payload that it took from
+ * the source, at most `limit`; it may end the task or fail the lane. */
+bool plait_lane_send_ack(plait_lane_t *lane);
+size_t plait_lane_send_chunk(plait_lane_t *lane, plait_task_t *source, size_t limit);
+
+/* Stops every lane from touching the buffer of a task that is ending. */
+void plait_lanes_forget(plait_session_t *session, plait_task_t *task);
+
+/* stripe.c: hands the sources' chunks to lanes. Returns the work done. */
+unsigned plait_stripe(plait_session_t *session);
+
+/* self.c */
+extern const plait_uct_component_t plait_self_component;
+
+/* Gives a session to this worker its lane, which leads back to the same session. */
+void plait_self_connect(plait_session_t *session);
+
+#endif

@@ -1,0 +1,228 @@
+/* Putting packets, acknowledgements and chunks on a lane, and finishing those cut short. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+#include "core/memory/region.h"
+#include "core/session/transfer.h"
+
+#define RING_CHUNK ((size_t)32 << 10)
+#define LEAST_RING_CHUNK ((size_t)4 << 10)
+
+size_t plait_lane_write(plait_lane_t *lane, const struct iovec *iov, unsigned count, size_t length)
+{
+    size_t taken = lane->ops->send(lane->uct, iov, count);
+
+    lane->blocked = taken < length;
+    lane->counters->bytes_sent += taken;
+    if (lane->state == PLAIT_LANE_LIVE) {
+        lane->session->wrote = true;
+        if (!lane->session->watched) {
+            plait_supervise_traffic(lane->session);
+        }
+    }
+    return taken;
+}
+
+/* A ring takes all or nothing. */
+static size_t put_bytes(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
+    size_t most = length;
+
+    if (!plait_lane_is_ring(lane)) {
+        return plait_lane_write(lane, &(struct iovec){plait_unconst(data), length}, 1, length);
+    }
+    uint8_t *room = plait_lane_reserve(lane, length, &most);
+
+    if (room == NULL) {
+        return 0;
+    }
+    memcpy(room, data, length);
+    plait_lane_commit(lane, length);
+    return length;
+}
+
+static void write_spill(plait_lane_t *lane)
+{
+    lane->spill_sent +=
+        put_bytes(lane, lane->spill + lane->spill_sent, lane->spill_length - lane->spill_sent);
+    if (lane->spill_sent == lane->spill_length) {
+        free(lane->spill);
+        lane->spill = NULL;
+    }
+}
+
+/* Writes what is left of the head, and behind it as much of the chunk as one call can name. */
+static void write_frame(plait_lane_t *lane)
+{
+    struct iovec iov[PLAIT_UCT_MAX_IOV];
+    plait_task_t *task = lane->out.task;
+    size_t head = lane->head_length - lane->head_sent;
+    size_t payload = lane->out.left;
+    unsigned count = 0;
+
+    if (task != NULL && !plait_transfer_pin(task)) {
+        return;
+    }
+    if (head > 0) {
+        iov[count++] = (struct iovec){(uint8_t *)&lane->head + lane->head_sent, head};
+    }
+    if (task != NULL) {
+        count += plait_buffer_slice(&task->buffer, lane->out.offset, &payload, iov + count,
+                                    PLAIT_UCT_MAX_IOV - count);
+    }
+    size_t taken = plait_lane_write(lane, iov, count, head + payload);
+
+    lane->head_sent += plait_min(taken, head);
+    if (task != NULL) {
+        plait_transfer_unpin(task);
+        lane->out.offset += plait_excess(taken, head);
+        lane->out.left -= plait_excess(taken, head);
+        lane->out.task = lane->out.left > 0 ? task : NULL;
+    }
+}
+
+bool plait_lane_flush(plait_lane_t *lane)
+{
+    while (!lane->blocked) {
+        if (lane->head_sent < lane->head_length || lane->out.left > 0) {
+            write_frame(lane);
+        } else if (lane->spill != NULL) {
+            write_spill(lane);
+        } else {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool make_spill(plait_lane_t *lane, size_t length)
+{
+    lane->spill = malloc(length);
+    lane->spill_length = length;
+    lane->spill_sent = 0;
+    return lane->spill != NULL;
+}
+
+/* Each packet answers the last, so only a peer that does not wait can find one still unsent. */
+void plait_lane_send_packet(plait_lane_t *lane, const uint8_t *packet, size_t length)
+{
+    if (lane->spill != NULL) {
+        plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, "it answered a handshake before reading it");
+        return;
+    }
+    size_t taken = lane->blocked ? 0 : put_bytes(lane, packet, length);
+
+    if (taken == length) {
+        return;
+    }
+    if (make_spill(lane, length - taken)) {
+        memcpy(lane->spill, packet + taken, length - taken);
+    } else {
+        plait_lane_fail(lane, PLAIT_ERR_NO_MEMORY, "memory ran out");
+    }
+}
+
+static void start_frame(plait_lane_t *lane, size_t head_length)
+{
+    lane->head_length = head_length;
+    lane->head_sent = 0;
+    plait_lane_flush(lane);
+}
+
+bool plait_lane_send_ack(plait_lane_t *lane)
+{
+    plait_frame_t frame = {.length = sizeof frame,
+                           .type = PLAIT_FRAME_ACK,
+                           .ack = (uint32_t)lane->session->records.executed};
+
+    if (plait_lane_is_ring(lane)) {
+        return put_bytes(lane, (const uint8_t *)&frame, sizeof frame) > 0;
+    }
+    lane->head.frame = frame;
+    start_frame(lane, sizeof frame);
+    return true;
+}
+
+static plait_wire_chunk_t chunk_header(const plait_task_t *source, size_t length)
+{
+    return (plait_wire_chunk_t){.frame = {.length = (uint32_t)(sizeof(plait_wire_chunk_t) + length),
+                                          .type = PLAIT_FRAME_CHUNK},
+                                .id = source->id ^ 1,
+                                .offset = source->ranges.items[0].start};
+}
+
+static size_t copy_chunk(plait_lane_t *lane, plait_task_t *source, size_t length)
+{
+    const size_t header = sizeof(plait_wire_chunk_t);
+    size_t most = header + plait_min(length, RING_CHUNK);
+    uint8_t *room = plait_lane_reserve(lane, header + plait_min(length, LEAST_RING_CHUNK), &most);
+
+    if (room == NULL || !plait_transfer_pin(source)) {
+        return 0;
+    }
+    length = most - header;
+    *(plait_wire_chunk_t *)room = chunk_header(source, length);
+    plait_buffer_read(&source->buffer, source->ranges.items[0].start, room + header, length);
+    plait_transfer_unpin(source);
+    plait_lane_commit(lane, most);
+    plait_transfer_taken(source, length);
+    return length;
+}
+
+size_t plait_lane_send_chunk(plait_lane_t *lane, plait_task_t *source, size_t limit)
+{
+    plait_range_t next = source->ranges.items[0];
+    size_t length = plait_min(next.end - next.start, limit);
+
+    if (plait_lane_is_ring(lane)) {
+        return copy_chunk(lane, source, length);
+    }
+    lane->head = chunk_header(source, length);
+    lane->out = (plait_chunk_cursor_t){.task = source, .offset = next.start, .left = length};
+    plait_transfer_taken(source, length);
+    start_frame(lane, sizeof lane->head);
+    return length;
+}
+
+/* A frame that has begun must be finished, so the rest of it is copied. Where the memory is gone,
+ * any filling would pass for data, and the lane is broken instead. */
+static void forget_output(plait_lane_t *lane, plait_task_t *task)
+{
+    plait_context_t *context = task->worker->context;
+    plait_chunk_cursor_t rest = lane->out;
+    bool served = task->kind == PLAIT_TASK_SERVE;
+
+    lane->out = (plait_chunk_cursor_t){0};
+    if (lane->head_sent == 0) {
+        lane->head_length = 0;
+        return;
+    }
+    if (served && plait_region_pin(context, task->access.key) == NULL) {
+        plait_lane_drop(lane, PLAIT_OK, "a region was unmapped while it was being sent");
+        return;
+    }
+    bool copied = make_spill(lane, rest.left);
+
+    if (copied) {
+        plait_buffer_read(&task->buffer, rest.offset, lane->spill, rest.left);
+    }
+    if (served) {
+        plait_region_unpin(context);
+    }
+    if (!copied) {
+        plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "memory ran out");
+    }
+}
+
+void plait_lanes_forget(plait_session_t *session, plait_task_t *task)
+{
+    plait_lane_map_for_each (slot, session->live) {
+        plait_lane_t *lane = session->slots[slot].lane;
+
+        if (lane->in.task == task) {
+            lane->in.task = NULL;
+        }
+        if (lane->out.task == task) {
+            forget_output(lane, task);
+        }
+    }
+}

@@ -1,0 +1,401 @@
+/* Posting puts, gets and atomics: straight into mapped memory, as a record at once, or queued. */
+#include "core/connect/offer.h"
+#include "core/memory/region.h"
+#include "core/message/message.h"
+#include <inttypes.h>
+
+/* One call's arguments. A list has `blocks`; the others have `buffer` and `remote`. */
+typedef struct post {
+    plait_ep_t *ep;
+    plait_task_kind_t kind;
+    const plait_rkey_t *rkey;
+    const plait_op_params_t *params;
+    plait_op_t *op;
+    plait_buffer_t buffer; /* of an atomic: where its result goes */
+    uint64_t remote;
+    plait_wire_atomic_t atomic;
+    const plait_block_t *blocks;
+    size_t block_count;
+} post_t;
+
+static unsigned right_for(plait_task_kind_t kind)
+{
+    return kind == PLAIT_TASK_PUT   ? PLAIT_ACCESS_WRITE
+           : kind == PLAIT_TASK_GET ? PLAIT_ACCESS_READ
+                                    : PLAIT_ACCESS_ATOMIC;
+}
+
+static plait_status_t check_bounds(const post_t *post, uint64_t remote, size_t length)
+{
+    const plait_wire_region_t *region = &post->rkey->facts;
+
+    if (length == 0 || plait_region_allows(region, right_for(post->kind), remote, length)) {
+        return PLAIT_OK;
+    }
+    if ((region->access & right_for(post->kind)) == 0) {
+        return plait_fail(PLAIT_ERR_ACCESS, "the region was mapped without the right to do that");
+    }
+    return plait_fail(PLAIT_ERR_ACCESS,
+                      "%zu bytes at %#" PRIx64 " are outside the region of %" PRIu64
+                      " bytes at %#" PRIx64,
+                      length, remote, region->length, region->address);
+}
+
+static plait_status_t check_blocks(post_t *post)
+{
+    size_t total = 0;
+
+    if (post->block_count > PLAIT_MAX_BLOCKS) {
+        return plait_fail(PLAIT_ERR_LIMIT, "a list of %zu blocks is over the limit of %d",
+                          post->block_count, PLAIT_MAX_BLOCKS);
+    }
+    for (size_t i = 0; i < post->block_count; i++) {
+        const plait_block_t *block = &post->blocks[i];
+        plait_status_t status = check_bounds(post, block->remote, block->length);
+
+        if (status != PLAIT_OK) {
+            return status;
+        }
+        if ((block->local == NULL && block->length > 0) ||
+            __builtin_add_overflow(total, block->length, &total)) {
+            return plait_fail(PLAIT_ERR_INVALID, "block %zu of the list is not memory", i);
+        }
+    }
+    post->buffer.length = total;
+    return PLAIT_OK;
+}
+
+static plait_status_t check(post_t *post)
+{
+    const plait_op_params_t *params = post->params;
+    plait_status_t status;
+
+    if (post->rkey == NULL || post->buffer.layout == PLAIT_LAYOUT_CODEC) {
+        return plait_fail(PLAIT_ERR_INVALID,
+                          "a put, get or atomic needs a key, and takes no codec");
+    }
+    status = plait_rkey_check(post->ep, &post->rkey->facts);
+    if (status == PLAIT_OK && (params->flags & PLAIT_OP_NOTIFY) != 0) {
+        status = plait_header_check(params->notice, params->notice_length);
+    }
+    if (status != PLAIT_OK) {
+        return status;
+    }
+    if (post->blocks != NULL) {
+        return check_blocks(post);
+    }
+    return check_bounds(post, post->remote,
+                        post->kind == PLAIT_TASK_ATOMIC ? post->atomic.width : post->buffer.length);
+}
+
+/* ---- Mapped memory ---- */
+
+/* It would overtake what a fence has put before it, unless all that is known to be applied. A key
+ * that is revoked goes the long way, to be refused like any other. */
+static inline bool may_go_directly(const plait_session_t *session, const plait_rkey_t *rkey)
+{
+    return rkey->mapped != NULL && session->barriers == 0 &&
+           session->fenced_seq <= session->records.acked &&
+           __atomic_load_n(rkey->mapped->live, __ATOMIC_ACQUIRE) != 0;
+}
+
+static inline uint8_t *mapped_at(const plait_rkey_t *rkey, uint64_t remote)
+{
+    return (uint8_t *)rkey->mapped->address + (remote - rkey->facts.address);
+}
+
+/* Asked after the access: one that came too late went to pages that nobody else has. */
+static inline plait_status_t end_direct(plait_worker_t *worker, const plait_rkey_t *rkey,
+                                        size_t length)
+{
+    if (rkey->iface_index < worker->self_index) {
+        worker->ifaces[rkey->iface_index].direct_bytes += length;
+    }
+    return __atomic_load_n(rkey->mapped->live, __ATOMIC_ACQUIRE) != 0
+               ? PLAIT_OK
+               : plait_fail(PLAIT_ERR_ACCESS, "the peer has unmapped the region");
+}
+
+static inline plait_status_t end_touched(plait_op_t *op, const plait_op_params_t *params,
+                                         plait_status_t status)
+{
+    plait_op_end(op, params, status, 0);
+    if (status != PLAIT_OK && op != NULL) {
+        op->effect = PLAIT_EFFECT_MAYBE;
+    }
+    return status;
+}
+
+static void move_directly(post_t *post, plait_buffer_t *local, uint64_t remote)
+{
+    if (local->length > 0 && post->kind == PLAIT_TASK_PUT) {
+        plait_buffer_read(local, 0, mapped_at(post->rkey, remote), local->length);
+    } else if (local->length > 0) {
+        plait_buffer_write(local, 0, mapped_at(post->rkey, remote), local->length);
+    }
+}
+
+static plait_status_t go_directly(post_t *post)
+{
+    size_t length = post->buffer.length;
+
+    if (post->kind == PLAIT_TASK_ATOMIC) {
+        uint64_t old = plait_atomic_apply(mapped_at(post->rkey, post->remote), &post->atomic);
+
+        plait_copy(post->buffer.bytes, (const uint8_t *)&old, length);
+        length = post->atomic.width;
+    } else if (post->blocks == NULL) {
+        move_directly(post, &post->buffer, post->remote);
+    }
+    for (size_t i = 0; i < post->block_count; i++) {
+        plait_buffer_t block = plait_buffer_of_bytes(post->blocks[i].local, post->blocks[i].length);
+
+        move_directly(post, &block, post->blocks[i].remote);
+    }
+    return end_direct(post->ep->worker, post->rkey, length);
+}
+
+/* ---- Through records ---- */
+
+/* Copies the list as local pieces and remote extents, each side with its neighbours merged. */
+static bool copy_list(plait_task_t *task, const post_t *post)
+{
+    struct iovec *iov = malloc(post->block_count * (sizeof *iov + sizeof(plait_wire_extent_t)));
+    plait_wire_extent_t *extents = (plait_wire_extent_t *)(iov + post->block_count);
+    size_t pieces = 0;
+    size_t count = 0;
+
+    for (size_t i = 0; iov != NULL && i < post->block_count; i++) {
+        const plait_block_t *block = &post->blocks[i];
+
+        if (block->length == 0) {
+            continue;
+        }
+        if (pieces > 0 &&
+            (uint8_t *)iov[pieces - 1].iov_base + iov[pieces - 1].iov_len == block->local) {
+            iov[pieces - 1].iov_len += block->length;
+        } else {
+            iov[pieces++] = (struct iovec){block->local, block->length};
+        }
+        if (count > 0 && extents[count - 1].start + extents[count - 1].length == block->remote) {
+            extents[count - 1].length += block->length;
+        } else {
+            extents[count++] = (plait_wire_extent_t){block->remote, block->length};
+        }
+    }
+    task->owned = iov;
+    task->buffer =
+        (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV, .length = post->buffer.length, .iov = iov};
+    task->access.extents = extents;
+    task->access.extent_count = count;
+    if (count > 0) {
+        task->access.extent = extents[0];
+    }
+    return iov != NULL;
+}
+
+/* With `applied`, only the notice is left to send. */
+static plait_status_t post_task(plait_session_t *session, const post_t *post, bool applied)
+{
+    const plait_op_params_t *params = post->params;
+    plait_task_t *task = plait_task_begin(session->worker, post->kind, params, post->op);
+
+    if (task == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    plait_task_attach(task, session);
+    task->tag = params->notice_id;
+    task->header = params->notice;
+    task->header_length = (uint16_t)params->notice_length;
+    task->buffer = post->buffer;
+    task->access.key = post->rkey->facts.key;
+    task->access.extent = (plait_wire_extent_t){post->remote, post->buffer.length};
+    if (post->kind == PLAIT_TASK_ATOMIC) {
+        task->access.atomic = post->atomic;
+    } else {
+        task->access.extents = &task->access.extent;
+        task->access.extent_count = 1;
+    }
+    if (applied) {
+        plait_access_succeed(task);
+    } else if (post->blocks != NULL && post->buffer.length > 0 && !copy_list(task, post)) {
+        plait_task_finish(task, PLAIT_ERR_NO_MEMORY, PLAIT_EFFECT_NONE);
+    } else {
+        return plait_queue_post(session, task, params);
+    }
+    return plait_task_posted(task, params);
+}
+
+/* A small put or atomic that nobody waits for needs no task. */
+static bool number_at_once(plait_session_t *session, post_t *post)
+{
+    const plait_wire_access_t access = {
+        .id = 1, .key = post->rkey->facts.key, .address = post->remote};
+    size_t length = post->buffer.length;
+    bool small = post->kind == PLAIT_TASK_ATOMIC
+                     ? length == 0
+                     : post->kind == PLAIT_TASK_PUT && length > 0 && length <= PLAIT_FRAGMENT;
+
+    if (!small || post->blocks != NULL || plait_ep_clear_way(post->ep) == NULL ||
+        !plait_records_have_room(&session->records) ||
+        !plait_access_number(session, post->kind, &access, &post->atomic, &post->buffer)) {
+        return false;
+    }
+    plait_records_kick(session);
+    return true;
+}
+
+static plait_status_t perform(post_t *post)
+{
+    const plait_op_params_t *params = post->params;
+    bool notifies = (params->flags & PLAIT_OP_NOTIFY) != 0;
+    bool only_tries = post->op == NULL && (params->flags & PLAIT_OP_TRY) != 0;
+    plait_session_t *session = NULL;
+    plait_status_t status = check(post);
+
+    if (status != PLAIT_OK || (status = plait_ep_outlet(post->ep, &session)) != PLAIT_OK) {
+        return plait_op_end(post->op, params, status, 0);
+    }
+    if (may_go_directly(session, post->rkey) && !(notifies && only_tries)) {
+        status = go_directly(post);
+        return status == PLAIT_OK && notifies ? post_task(session, post, true)
+                                              : end_touched(post->op, params, status);
+    }
+    if (!notifies && ((post->buffer.length == 0 && post->kind != PLAIT_TASK_ATOMIC) ||
+                      (post->op == NULL && number_at_once(session, post)))) {
+        return plait_op_end(post->op, params, PLAIT_OK, 0);
+    }
+    return only_tries ? PLAIT_ERR_BUSY : post_task(session, post, false);
+}
+
+static plait_status_t run(post_t *post, const void *data, size_t length)
+{
+    plait_op_params_t storage;
+    plait_status_t status = PLAIT_ERR_INVALID;
+
+    post->params = plait_op_params(post->params, &storage);
+    if (post->params != NULL && post->blocks == NULL && post->kind != PLAIT_TASK_ATOMIC) {
+        status = plait_buffer_init(&post->buffer, data, length, post->params);
+    } else if (post->params != NULL) {
+        post->buffer = plait_buffer_of_bytes(data, length);
+        status = PLAIT_OK;
+    }
+    if (status != PLAIT_OK) {
+        return plait_op_end(post->op, post->params, status, 0);
+    }
+    plait_worker_enter(post->ep->worker);
+    status = perform(post);
+    plait_worker_leave(post->ep->worker);
+    return status;
+}
+
+/* The memory of a plain access to a mapped region, which is then little more than a copy. Anything
+ * out of the ordinary gets NULL, and goes the long way. */
+static inline uint8_t *shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey, unsigned right,
+                                uint64_t remote, size_t length, const plait_op_params_t *params)
+{
+    const plait_session_t *session;
+
+    if (ep->worker->locked || rkey == NULL ||
+        (params != NULL &&
+         (params->size != sizeof *params || params->layout != PLAIT_LAYOUT_BYTES ||
+          params->memory_type > PLAIT_MEMORY_HOST || (params->flags & PLAIT_OP_NOTIFY) != 0))) {
+        return NULL;
+    }
+    session = ep->session;
+    return session != NULL && session->status == PLAIT_OK &&
+                   session->sending == PLAIT_SENDING_OPEN && may_go_directly(session, rkey) &&
+                   ep->peer != NULL && ep->peer->context == rkey->facts.context &&
+                   plait_region_allows(&rkey->facts, right, remote, length)
+               ? mapped_at(rkey, remote)
+               : NULL;
+}
+
+static inline plait_status_t end_shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey,
+                                          size_t length, const plait_op_params_t *params,
+                                          plait_op_t *op)
+{
+    return end_touched(op, params, end_direct(ep->worker, rkey, length));
+}
+
+plait_status_t plait_put(plait_ep_t *ep, const void *data, size_t length, uint64_t remote,
+                         plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
+{
+    uint8_t *memory =
+        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_WRITE, remote, length, params) : NULL;
+
+    if (memory != NULL) {
+        plait_copy(memory, data, length);
+        return end_shortcut(ep, rkey, length, params, op);
+    }
+    return run(&(post_t){ep, PLAIT_TASK_PUT, rkey, params, op, .remote = remote}, data, length);
+}
+
+plait_status_t plait_get(plait_ep_t *ep, void *data, size_t length, uint64_t remote,
+                         plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
+{
+    const uint8_t *memory =
+        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_READ, remote, length, params) : NULL;
+
+    if (memory != NULL) {
+        plait_copy(data, memory, length);
+        return end_shortcut(ep, rkey, length, params, op);
+    }
+    return run(&(post_t){ep, PLAIT_TASK_GET, rkey, params, op, .remote = remote}, data, length);
+}
+
+static plait_status_t run_list(post_t *post, const plait_block_t *blocks, size_t count)
+{
+    static const plait_block_t none;
+    plait_op_params_t storage;
+
+    if (blocks == NULL && count > 0) {
+        return plait_op_end(post->op, plait_op_params(post->params, &storage),
+                            plait_fail(PLAIT_ERR_INVALID, "a list has a length but no address"), 0);
+    }
+    post->blocks = blocks != NULL ? blocks : &none;
+    post->block_count = count;
+    return run(post, post->blocks, 0);
+}
+
+plait_status_t plait_put_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
+                              plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
+{
+    return run_list(&(post_t){ep, PLAIT_TASK_PUT, rkey, params, .op = op}, blocks, count);
+}
+
+plait_status_t plait_get_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
+                              plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
+{
+    return run_list(&(post_t){ep, PLAIT_TASK_GET, rkey, params, .op = op}, blocks, count);
+}
+
+plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64_t remote,
+                            plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
+{
+    const plait_wire_atomic_t wire = {.value = atomic->value,
+                                      .compare = atomic->compare,
+                                      .kind = (uint8_t)atomic->kind,
+                                      .width = (uint8_t)atomic->width};
+    size_t result_length = atomic->result != NULL ? wire.width : 0;
+    plait_op_params_t storage;
+
+    if (wire.kind != atomic->kind || wire.width != atomic->width ||
+        !plait_atomic_is_valid(&wire, remote)) {
+        return plait_op_end(
+            op, plait_op_params(params, &storage),
+            plait_fail(PLAIT_ERR_INVALID,
+                       "an atomic needs a known kind, and an aligned word of 4 or 8 bytes"),
+            0);
+    }
+    uint8_t *memory = shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, remote, wire.width, params);
+
+    if (memory != NULL) {
+        uint64_t old = plait_atomic_apply(memory, &wire);
+
+        plait_copy(atomic->result, (const uint8_t *)&old, result_length);
+        return end_shortcut(ep, rkey, wire.width, params, op);
+    }
+    return run(&(post_t){ep, PLAIT_TASK_ATOMIC, rkey, params, op, .remote = remote, .atomic = wire},
+               atomic->result != NULL ? atomic->result : &storage, result_length);
+}

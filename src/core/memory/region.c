@@ -1,0 +1,182 @@
+/* Mapping and unmapping regions. */
+#include "core/memory/region.h"
+#include "base/sized.h"
+#include "core/connect/packet.h"
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static const plait_uct_component_t *find_sharer(const plait_registry_t *registry)
+{
+    for (unsigned i = 0; i < registry->transport_count; i++) {
+        if (registry->transports[i].component->ops.allocate != NULL) {
+            return registry->transports[i].component;
+        }
+    }
+    return NULL;
+}
+
+static plait_status_t allocate_private(plait_region_t *region, void *fixed, size_t length)
+{
+    void *address =
+        mmap(fixed, length, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | (fixed != NULL ? MAP_FIXED_NOREPLACE : 0), -1, 0);
+
+    if (address == MAP_FAILED) {
+        int error = errno;
+
+        return plait_fail(error == EEXIST ? PLAIT_ERR_IN_USE : PLAIT_ERR_NO_MEMORY,
+                          "cannot allocate %zu bytes: %s", length,
+                          error == EEXIST ? "the address is in use" : strerror(error));
+    }
+    region->address = address;
+    region->allocated = true;
+    return PLAIT_OK;
+}
+
+static plait_status_t allocate(plait_region_t *region, const plait_uct_component_t *sharer,
+                               void *fixed, size_t length)
+{
+    plait_uct_reason_t reason = {""};
+
+    if ((uintptr_t)fixed % (uintptr_t)sysconf(_SC_PAGESIZE) != 0) {
+        return plait_fail(PLAIT_ERR_INVALID, "the fixed address %p is not page-aligned", fixed);
+    }
+    if (length == 0) {
+        return PLAIT_OK;
+    }
+    if (sharer == NULL) {
+        return allocate_private(region, fixed, length);
+    }
+    plait_status_t status = sharer->ops.allocate(fixed, length, &region->shared, &reason);
+
+    if (status != PLAIT_OK) {
+        return plait_fail(status, "cannot allocate %zu bytes: %s", length, reason.text);
+    }
+    region->sharer = &sharer->ops;
+    region->address = region->shared->address;
+    return PLAIT_OK;
+}
+
+static plait_status_t check(const plait_region_params_t *params)
+{
+    if (params->memory_type > PLAIT_MEMORY_HOST) {
+        return plait_fail(PLAIT_ERR_UNSUPPORTED, "only host memory is supported");
+    }
+    if ((params->access & ~(uint32_t)PLAIT_ACCESS_ALL) != 0) {
+        return plait_fail(PLAIT_ERR_INVALID, "%#x is not a set of access rights", params->access);
+    }
+    if (params->length > UINTPTR_MAX - (uintptr_t)params->address ||
+        (params->address == NULL && params->length > 0 && !params->allocate)) {
+        return plait_fail(PLAIT_ERR_INVALID, "%zu bytes at %p are not memory", params->length,
+                          params->address);
+    }
+    return PLAIT_OK;
+}
+
+static void publish(plait_region_t *region, const char *sharer)
+{
+    plait_context_t *context = region->context;
+    plait_packet_t packet =
+        plait_packet_begin(region->packed, sizeof region->packed, PLAIT_PACKET_KEY);
+
+    pthread_rwlock_wrlock(&context->region_lock);
+    region->facts.key.region = ++context->last_region;
+    region->facts.key.secret = plait_random_id(&context->random);
+    plait_multimap_insert(&context->regions_by_id, &region->entry, region->facts.key.region);
+    plait_list_append(&context->regions, &region->link);
+    pthread_rwlock_unlock(&context->region_lock);
+
+    plait_packet_add(&packet, PLAIT_FIELD_REGION, &region->facts, sizeof region->facts);
+    if (region->shared != NULL) {
+        plait_packet_add_text(&packet, PLAIT_FIELD_NAME, sharer);
+        plait_packet_add(&packet, PLAIT_FIELD_SHARED, region->shared->key,
+                         sizeof region->shared->key);
+    }
+    region->packed_length = packet.length;
+}
+
+plait_status_t plait_region_map(plait_context_t *context, const plait_region_params_t *user_params,
+                                plait_region_t **result)
+{
+    const plait_uct_component_t *sharer = find_sharer(&context->registry);
+    plait_region_params_t params;
+    plait_status_t status = plait_sized_read(&params, sizeof params, user_params);
+
+    if (status != PLAIT_OK || (status = check(&params)) != PLAIT_OK) {
+        return status;
+    }
+    plait_region_t *region = calloc(1, sizeof *region);
+
+    if (region == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a region");
+    }
+    region->context = context;
+    region->address = params.address;
+    status = params.allocate ? allocate(region, sharer, params.address, params.length) : PLAIT_OK;
+    if (status != PLAIT_OK) {
+        free(region);
+        return status;
+    }
+    region->facts = (plait_wire_region_t){
+        .context = context->id,
+        .address = (uintptr_t)region->address,
+        .length = params.length,
+        .access = (uint8_t)(params.access != 0 ? params.access : PLAIT_ACCESS_ALL)};
+    publish(region, sharer != NULL ? sharer->name : "");
+    *result = region;
+    return PLAIT_OK;
+}
+
+void plait_region_unmap(plait_region_t *region)
+{
+    if (region == NULL) {
+        return;
+    }
+    pthread_rwlock_wrlock(&region->context->region_lock);
+    plait_multimap_remove(&region->context->regions_by_id, &region->entry);
+    plait_list_remove(&region->link);
+    pthread_rwlock_unlock(&region->context->region_lock);
+    if (region->shared != NULL) {
+        region->sharer->release(region->shared);
+    } else if (region->allocated) {
+        munmap(region->address, region->facts.length);
+    }
+    free(region);
+}
+
+void plait_regions_unmap_all(plait_context_t *context)
+{
+    plait_list_for_each (link, &context->regions) {
+        plait_region_unmap(plait_container_of(link, plait_region_t, link));
+    }
+}
+
+plait_status_t plait_region_query(const plait_region_t *region, plait_region_info_t *info)
+{
+    plait_region_info_t ours = {.address = region->address,
+                                .length = region->facts.length,
+                                .key = region->packed,
+                                .key_length = region->packed_length};
+
+    return plait_sized_write(info, &ours, sizeof ours);
+}
+
+const plait_region_t *plait_region_pin(plait_context_t *context, plait_wire_key_t key)
+{
+    pthread_rwlock_rdlock(&context->region_lock);
+    plait_entry_t *entry = plait_multimap_find(&context->regions_by_id, key.region);
+    const plait_region_t *region =
+        entry != NULL ? plait_container_of(entry, plait_region_t, entry) : NULL;
+
+    if (region == NULL || region->facts.key.secret != key.secret) {
+        plait_region_unpin(context);
+        return NULL;
+    }
+    return region;
+}
+
+void plait_region_unpin(plait_context_t *context)
+{
+    pthread_rwlock_unlock(&context->region_lock);
+}

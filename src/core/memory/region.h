@@ -1,0 +1,76 @@
+/* Regions, their keys, and the one-sided operations on them. */
+#ifndef PLAIT_CORE_REGION_H
+#define PLAIT_CORE_REGION_H
+
+#include "core/session/session.h"
+
+#define PLAIT_ACCESS_ALL (PLAIT_ACCESS_READ | PLAIT_ACCESS_WRITE | PLAIT_ACCESS_ATOMIC)
+
+struct plait_region {
+    plait_context_t *context;
+    plait_entry_t entry;
+    plait_list_t link;
+    plait_wire_region_t facts;
+    uint8_t *address;
+    bool allocated;
+    const plait_uct_ops_t *sharer; /* the transport that allocated it, if one did */
+    plait_uct_memory_t *shared;
+    size_t packed_length;
+    uint8_t packed[PLAIT_MAX_KEY];
+};
+
+struct plait_rkey {
+    plait_wire_region_t facts;
+    plait_uct_memory_t *mapped; /* NULL unless it is accessed directly */
+    const plait_uct_ops_t *mapper;
+    unsigned iface_index;
+};
+
+static inline bool plait_region_allows(const plait_wire_region_t *region, unsigned access,
+                                       uint64_t address, uint64_t length)
+{
+    uint64_t offset = address - region->address;
+
+    return (region->access & access) != 0 && offset <= region->length &&
+           length <= region->length - offset;
+}
+
+/* region.c */
+
+/* The region of this key, which stays mapped until plait_region_unpin(), or NULL. */
+const plait_region_t *plait_region_pin(plait_context_t *context, plait_wire_key_t key);
+void plait_region_unpin(plait_context_t *context);
+void plait_regions_unmap_all(plait_context_t *context);
+
+/* rkey.c: whether the key is of this endpoint's peer. Sets the last error. */
+plait_status_t plait_rkey_check(const plait_ep_t *ep, const plait_wire_region_t *facts);
+
+/* atomic.c */
+bool plait_atomic_is_valid(const plait_wire_atomic_t *atomic, uint64_t address);
+
+/* Returns the old value. */
+uint64_t plait_atomic_apply(uint8_t *word, const plait_wire_atomic_t *atomic);
+
+/* access.c */
+
+/* Numbers the record of a small put, get or atomic. */
+bool plait_access_number(plait_session_t *session, plait_task_kind_t kind,
+                         const plait_wire_access_t *access, const plait_wire_atomic_t *atomic,
+                         plait_buffer_t *buffer);
+
+/* Numbers as much of a queued put, get or atomic as it can. True once it has left the queue. */
+bool plait_access_start(plait_task_t *task);
+
+/* The access has been applied: sends its notice if it has one, and completes it. */
+void plait_access_succeed(plait_task_t *task);
+
+/* serve.c */
+bool plait_serve_put(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+bool plait_serve_get(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+bool plait_serve_atomic(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* Starts the target's half of a bulk put or get. False if the request is malformed. */
+bool plait_serve_list(plait_session_t *session, uint64_t id, bool get, plait_bytes_t header,
+                      plait_bytes_t list);
+
+#endif

@@ -1,0 +1,178 @@
+/* The target's side of puts, gets and atomics. Key, rights and bounds are checked at each one. */
+#include "core/memory/region.h"
+#include "core/session/transfer.h"
+
+static void deny(plait_session_t *session, uint64_t id)
+{
+    plait_exchange_answer(session, id, PLAIT_ERR_ACCESS, PLAIT_DONE_UNTOUCHED);
+}
+
+static uint8_t *place_in(const plait_region_t *region, uint64_t address)
+{
+    return region->address + (address - region->facts.address);
+}
+
+/* The memory of an allowed access, pinned. Otherwise denies it, and returns NULL. */
+static uint8_t *open_access(plait_session_t *session, const plait_wire_access_t *access,
+                            unsigned right, size_t length)
+{
+    plait_context_t *context = session->worker->context;
+    const plait_region_t *region = plait_region_pin(context, access->key);
+
+    if (region != NULL && length > 0 &&
+        plait_region_allows(&region->facts, right, access->address, length)) {
+        return place_in(region, access->address);
+    }
+    if (region != NULL) {
+        plait_region_unpin(context);
+    }
+    deny(session, access->id);
+    return NULL;
+}
+
+static bool take_access(plait_bytes_t *body, plait_wire_access_t *access)
+{
+    const plait_wire_access_t *head = plait_bytes_take(body, sizeof *head);
+
+    if (head != NULL) {
+        *access = *head;
+    }
+    return head != NULL;
+}
+
+/* The result is copied into the record, so a replay gives the same answer. */
+static void reply(plait_session_t *session, uint64_t id, const uint8_t *result, size_t length)
+{
+    uint8_t *body = plait_record_begin(session, sizeof id + length);
+
+    if (body != NULL) {
+        ((plait_wire_word_t *)body)->value = id ^ 1;
+        plait_copy(body + sizeof id, result, length);
+        plait_record_end(session, body, sizeof id + length, PLAIT_RECORD_DONE, 0, 0);
+        plait_records_dispatch(session);
+    }
+}
+
+bool plait_serve_put(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    plait_wire_access_t access;
+
+    (void)frame;
+    if (!take_access(&body, &access)) {
+        return false;
+    }
+    uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_WRITE, body.length);
+
+    if (memory != NULL) {
+        /* A thread that polls for this put must also see the ones before it. */
+        __atomic_thread_fence(__ATOMIC_RELEASE);
+        plait_copy(memory, body.data, body.length);
+        plait_region_unpin(session->worker->context);
+        plait_exchange_answer(session, access.id, PLAIT_OK, 0);
+    }
+    return true;
+}
+
+bool plait_serve_get(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    plait_wire_access_t access;
+
+    if (!take_access(&body, &access) || frame->aux > PLAIT_FRAGMENT) {
+        return false;
+    }
+    const uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_READ, frame->aux);
+
+    if (memory != NULL) {
+        reply(session, access.id, memory, frame->aux);
+        plait_region_unpin(session->worker->context);
+    }
+    return true;
+}
+
+bool plait_serve_atomic(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    plait_wire_access_t access;
+    plait_wire_atomic_t atomic;
+
+    (void)frame;
+    if (!take_access(&body, &access) || body.length < sizeof atomic) {
+        return false;
+    }
+    memcpy(&atomic, body.data, sizeof atomic);
+    if (!plait_atomic_is_valid(&atomic, access.address)) {
+        return false;
+    }
+    uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_ATOMIC, atomic.width);
+
+    if (memory != NULL) {
+        uint64_t old = plait_atomic_apply(memory, &atomic);
+
+        plait_region_unpin(session->worker->context);
+        if (access.id > 1) {
+            reply(session, access.id, (const uint8_t *)&old, sizeof old);
+        }
+    }
+    return true;
+}
+
+/* Turns extents into memory. Returns their total length, or zero if any is not allowed. */
+static size_t resolve(plait_context_t *context, plait_wire_key_t key, unsigned right,
+                      const plait_wire_extent_t *extents, size_t count, struct iovec *iov)
+{
+    const plait_region_t *region = plait_region_pin(context, key);
+    size_t total = 0;
+
+    for (size_t i = 0; region != NULL && i < count; i++) {
+        if (extents[i].length == 0 ||
+            !plait_region_allows(&region->facts, right, extents[i].start, extents[i].length) ||
+            __builtin_add_overflow(total, extents[i].length, &total)) {
+            total = 0;
+            break;
+        }
+        iov[i] = (struct iovec){place_in(region, extents[i].start), extents[i].length};
+    }
+    if (region != NULL) {
+        plait_region_unpin(context);
+    }
+    return total;
+}
+
+bool plait_serve_list(plait_session_t *session, uint64_t id, bool get, plait_bytes_t header,
+                      plait_bytes_t list)
+{
+    const plait_wire_key_t *key = plait_bytes_take(&header, sizeof *key);
+    size_t count = list.length / sizeof(plait_wire_extent_t);
+
+    if (key == NULL || count == 0 || id <= 1 || id % 2 == 0) {
+        return false;
+    }
+    plait_task_t *task =
+        plait_task_begin(session->worker, PLAIT_TASK_SERVE, plait_op_params(NULL, NULL), NULL);
+
+    if (task == NULL) {
+        plait_exchange_answer(session, id, PLAIT_ERR_NO_MEMORY, PLAIT_DONE_UNTOUCHED);
+        return true;
+    }
+    struct iovec *iov = count > 1 ? malloc(count * sizeof *iov) : &task->access.only;
+    size_t total = iov != NULL ? resolve(session->worker->context, *key,
+                                         get ? PLAIT_ACCESS_READ : PLAIT_ACCESS_WRITE,
+                                         (const plait_wire_extent_t *)list.data, count, iov)
+                               : 0;
+
+    plait_task_attach(task, session);
+    task->flags &= ~(uint32_t)PLAIT_TASK_POSTING;
+    task->id = id;
+    task->owned = count > 1 ? iov : NULL;
+    task->access.key = *key;
+    task->buffer = (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV, .length = total, .iov = iov};
+    if (total == 0) {
+        plait_exchange_answer(session, id, iov != NULL ? PLAIT_ERR_ACCESS : PLAIT_ERR_NO_MEMORY,
+                              PLAIT_DONE_UNTOUCHED);
+        plait_task_finish(task, PLAIT_ERR_ACCESS, PLAIT_EFFECT_NONE);
+    } else if (get) {
+        plait_transfer_source(task, true);
+    } else {
+        plait_transfer_sink(task, total, true);
+    }
+    return true;
+}

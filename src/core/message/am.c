@@ -1,0 +1,124 @@
+/* Active messages: their handlers, and running them. */
+#include "core/message/message.h"
+
+static plait_status_t grow_slots(plait_worker_t *worker, size_t count)
+{
+    plait_am_slot_t *slots = realloc(worker->am_slots, count * sizeof *slots);
+
+    if (slots == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a handler");
+    }
+    memset(slots + worker->am_slot_count, 0, (count - worker->am_slot_count) * sizeof *slots);
+    worker->am_slots = slots;
+    worker->am_slot_count = count;
+    return PLAIT_OK;
+}
+
+plait_status_t plait_am_set_handler(plait_worker_t *worker, uint16_t id, plait_am_handler_t handler,
+                                    void *user)
+{
+    plait_worker_enter(worker);
+    plait_status_t status =
+        id < worker->am_slot_count ? PLAIT_OK : grow_slots(worker, (size_t)id + 1);
+
+    if (status == PLAIT_OK) {
+        worker->am_slots[id] = (plait_am_slot_t){handler, user};
+    }
+    plait_worker_leave(worker);
+    return status;
+}
+
+/* Returns whether there was a handler. */
+static bool run_handler(plait_worker_t *worker, plait_message_t *message)
+{
+    const plait_am_slot_t *slot =
+        message->tag < worker->am_slot_count ? &worker->am_slots[message->tag] : NULL;
+    char name[PLAIT_EP_NAME_SIZE];
+
+    if (worker->closing) {
+        return false;
+    }
+    if (slot == NULL || slot->handler == NULL) {
+        plait_worker_warn(worker, "dropped an active message from %s: id %u has no handler",
+                          plait_ep_name(message->ep, name), (unsigned)message->tag);
+        return false;
+    }
+    slot->handler(message, slot->user);
+    return true;
+}
+
+static void handle(plait_worker_t *worker, plait_letter_t *letter)
+{
+    letter->place = PLAIT_LETTER_HANDLED;
+    letter->refs++;
+    bool handled = run_handler(worker, &letter->message);
+
+    if (letter->place == PLAIT_LETTER_HANDLED) {
+        plait_letter_free(letter, handled ? PLAIT_OK : PLAIT_ERR_NOT_FOUND);
+    }
+    plait_letter_unref(letter);
+}
+
+static size_t weight_of(const plait_letter_t *letter)
+{
+    return plait_credit_cost(letter->message.header_length +
+                             (letter->message.data != NULL ? letter->message.length : 0));
+}
+
+static void run_deferred(plait_call_t *call)
+{
+    plait_letter_t *letter = plait_container_of(call, plait_letter_t, call);
+    plait_worker_t *worker = letter->message.ep->worker;
+
+    worker->deferred_bytes -= weight_of(letter);
+    handle(worker, letter);
+}
+
+/* Handlers run on the application's thread, and none overtakes one that was set aside. */
+static bool must_defer(const plait_worker_t *worker)
+{
+    return worker->phase == PLAIT_WORKER_BACKGROUND || worker->deferred_bytes > 0;
+}
+
+void plait_am_dispatch(plait_letter_t *letter)
+{
+    plait_worker_t *worker = letter->message.ep->worker;
+
+    if (must_defer(worker)) {
+        letter->place = PLAIT_LETTER_DEFERRED;
+        worker->deferred_bytes += weight_of(letter);
+        plait_worker_call(worker, &letter->call, run_deferred);
+    } else {
+        handle(worker, letter);
+    }
+}
+
+bool plait_am_on_whole(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    const plait_wire_word_t *id = plait_bytes_take(&body, sizeof *id);
+    const uint8_t *header = plait_bytes_take(&body, frame->aux);
+    plait_letter_t borrowed;
+
+    if (id == NULL || header == NULL) {
+        return false;
+    }
+    borrowed.place = PLAIT_LETTER_BORROWED;
+    borrowed.message = (plait_message_t){.ep = session->ep,
+                                         .tag = id->value,
+                                         .length = body.length,
+                                         .header = header,
+                                         .header_length = frame->aux,
+                                         .data = body.data};
+    if (!must_defer(session->worker)) {
+        run_handler(session->worker, &borrowed.message);
+        return true;
+    }
+    plait_letter_t *letter = plait_letter_copy(&borrowed.message);
+
+    if (letter != NULL) {
+        plait_am_dispatch(letter);
+    } else {
+        plait_session_out_of_memory(session);
+    }
+    return true;
+}

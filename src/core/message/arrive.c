@@ -1,0 +1,175 @@
+/* The records that bring messages, and the assembly of those that take several. */
+#include "core/memory/region.h"
+#include "core/message/message.h"
+
+bool plait_message_on_tag(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    const plait_wire_word_t *word = plait_bytes_take(&body, sizeof *word);
+
+    (void)frame;
+    if (word == NULL) {
+        return false;
+    }
+    uint64_t tag = word->value;
+    plait_task_t *task = plait_match_take_receive(session->worker, tag);
+
+    if (task != NULL) {
+        plait_receive_whole(task, tag, body.data, body.length);
+        return plait_credit_use(session, PLAIT_ACCOUNT_TAG, body.length, false);
+    }
+    plait_letter_t *letter =
+        plait_letter_create(session, tag, body.length, (plait_bytes_t){0}, true);
+
+    if (letter == NULL) {
+        plait_session_out_of_memory(session);
+        return true;
+    }
+    plait_copy(letter->bytes, body.data, body.length);
+    plait_match_add_letter(session->worker, letter);
+    letter->charged = plait_credit_use(session, PLAIT_ACCOUNT_TAG, body.length, true);
+    return letter->charged;
+}
+
+static unsigned kind_of(const plait_letter_t *letter)
+{
+    return letter->flags & PLAIT_MESSAGE_KIND;
+}
+
+static bool serve(plait_session_t *session, plait_letter_t *letter)
+{
+    const plait_message_t *message = &letter->message;
+    bool valid = plait_serve_list(session, message->tag, kind_of(letter) == PLAIT_MESSAGE_GET,
+                                  (plait_bytes_t){message->header, message->header_length},
+                                  (plait_bytes_t){message->data, message->length});
+
+    plait_letter_free(letter, PLAIT_OK);
+    return valid;
+}
+
+static bool finish_assembly(plait_session_t *session, plait_letter_t *letter)
+{
+    plait_task_t *task = letter->task;
+
+    session->assembly = NULL;
+    if (kind_of(letter) == PLAIT_MESSAGE_AM) {
+        plait_am_dispatch(letter);
+    } else if (kind_of(letter) != PLAIT_MESSAGE_TAG) {
+        return serve(session, letter);
+    } else if (task != NULL && letter->message.data != NULL) {
+        plait_letter_receive(letter, task);
+    } else if (task != NULL) {
+        plait_receive_finish(task, letter->message.length);
+        plait_letter_free(letter, PLAIT_OK);
+    }
+    return true;
+}
+
+static bool add_fragment(plait_session_t *session, plait_bytes_t fragment)
+{
+    plait_letter_t *letter = session->assembly;
+
+    if (fragment.length > session->assembly_left) {
+        return false;
+    }
+    session->assembly_left -= fragment.length;
+    if (letter == NULL) {
+        return true;
+    }
+    if (letter->message.data != NULL) {
+        plait_copy(letter->bytes + letter->offset, fragment.data, fragment.length);
+    } else if (letter->task->result == PLAIT_OK) {
+        letter->task->result = (int8_t)plait_buffer_write(&letter->task->buffer, letter->offset,
+                                                          fragment.data, fragment.length);
+    }
+    letter->offset += fragment.length;
+    return session->assembly_left > 0 || finish_assembly(session, letter);
+}
+
+bool plait_message_on_more(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    if ((frame->flags & PLAIT_MORE_ABORT) == 0) {
+        return add_fragment(session, body);
+    }
+    if (session->assembly != NULL) {
+        plait_letter_withdraw(session->assembly, PLAIT_ERR_WITHDRAWN);
+    }
+    session->assembly_left = 0;
+    return true;
+}
+
+/* Fragments go straight to a receive that is waiting, unless they would cut its codec's elements.
+ */
+static bool needs_storage(const plait_task_t *task, unsigned flags)
+{
+    return (flags & PLAIT_MESSAGE_RENDEZVOUS) == 0 &&
+           (task == NULL ||
+            (task->buffer.layout == PLAIT_LAYOUT_CODEC && (flags & PLAIT_MESSAGE_PACKED) == 0));
+}
+
+static bool is_well_formed(const plait_session_t *session, const plait_wire_message_t *first,
+                           const plait_frame_t *frame)
+{
+    bool rendezvous = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) != 0;
+    const plait_credit_t *credit = &session->credit[PLAIT_ACCOUNT_TAG];
+
+    if (session->assembly_left > 0 || frame->aux > PLAIT_MAX_HEADER ||
+        (first->id > 1 ? first->id % 2 == 0 : rendezvous)) {
+        return false;
+    }
+    switch (frame->flags & PLAIT_MESSAGE_KIND) {
+    case PLAIT_MESSAGE_TAG:
+        return rendezvous || first->length <= credit->granted - credit->used;
+    case PLAIT_MESSAGE_AM:
+        return true;
+    default:
+        return !rendezvous && first->length <= PLAIT_MAX_BLOCKS * sizeof(plait_wire_extent_t);
+    }
+}
+
+bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body)
+{
+    const plait_wire_message_t *head = plait_bytes_take(&body, sizeof *head);
+    size_t key_length = (frame->flags & PLAIT_MESSAGE_READABLE) != 0 ? PLAIT_UCT_KEY_SIZE : 0;
+    plait_bytes_t header = {plait_bytes_take(&body, frame->aux + key_length),
+                            frame->aux + key_length};
+    plait_wire_message_t first = head != NULL ? *head : (plait_wire_message_t){0};
+
+    if (head == NULL || header.data == NULL || !is_well_formed(session, &first, frame)) {
+        return false;
+    }
+    bool tagged = (frame->flags & PLAIT_MESSAGE_KIND) == PLAIT_MESSAGE_TAG;
+    bool eager = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0;
+    plait_task_t *task = tagged ? plait_match_take_receive(session->worker, first.tag) : NULL;
+    plait_letter_t *letter = plait_letter_create(session, first.tag, first.length, header,
+                                                 needs_storage(task, frame->flags));
+
+    if (letter == NULL) {
+        if (task != NULL) {
+            plait_task_finish(task, PLAIT_ERR_NO_MEMORY, PLAIT_EFFECT_MAYBE);
+        }
+        plait_session_out_of_memory(session);
+        return true;
+    }
+    letter->flags = frame->flags;
+    letter->message.header_length = frame->aux;
+    if (first.id > 1) {
+        plait_letter_announce(letter, first.id);
+    }
+    bool paid = !tagged || !eager ||
+                plait_credit_use(session, PLAIT_ACCOUNT_TAG, first.length, task == NULL);
+
+    letter->charged = paid && tagged && eager && task == NULL;
+    if (eager) {
+        session->assembly = letter;
+        session->assembly_left = first.length;
+    }
+    if (task != NULL) {
+        plait_letter_receive(letter, task);
+    } else if (tagged) {
+        plait_match_add_letter(session->worker, letter);
+    } else if (!eager) {
+        plait_am_dispatch(letter);
+    }
+    return paid && (!eager || add_fragment(session, body));
+}

@@ -1,0 +1,133 @@
+/* Messages: sending them, matching them, and holding those that nothing has received yet. */
+#ifndef PLAIT_CORE_MESSAGE_H
+#define PLAIT_CORE_MESSAGE_H
+
+#include "core/session/session.h"
+
+#define PLAIT_POOLED_LETTER_BYTES 256
+
+/* Who has a letter. */
+typedef enum plait_letter_place {
+    PLAIT_LETTER_BORROWED, /* on the stack, pointing into a lane's buffer */
+    PLAIT_LETTER_LOOSE,
+    PLAIT_LETTER_UNMATCHED,
+    PLAIT_LETTER_BOUND,    /* a receive waits for the rest of it */
+    PLAIT_LETTER_HANDLED,  /* in a handler that has not kept it */
+    PLAIT_LETTER_HELD,     /* claimed or kept */
+    PLAIT_LETTER_DEFERRED, /* set aside by the progress thread */
+    PLAIT_LETTER_STREAM
+} plait_letter_place_t;
+
+/* A message that has arrived, or begun to. */
+typedef struct plait_letter {
+    plait_message_t message;
+    plait_call_t call; /* its link also keeps the letter in its place's list */
+    plait_entry_t by_tag;
+    plait_entry_t by_id; /* this and the next: while its sender waits */
+    plait_list_t announced_link;
+    uint64_t id;
+    plait_task_t *task;
+    size_t offset; /* bytes that have arrived; of a stream's, that have been read */
+    plait_letter_place_t place;
+    plait_status_t failure; /* its payload will never come */
+    uint8_t flags;          /* PLAIT_MESSAGE_* */
+    bool pooled;
+    uint8_t refs; /* its place, and a running handler, which may read it after receiving it */
+    bool charged; /* against the session's credit */
+    _Alignas(16) uint8_t bytes[]; /* the payload if it is stored, the header, and any key */
+} plait_letter_t;
+
+static inline plait_letter_t *plait_letter_at(plait_list_t *link)
+{
+    return plait_container_of(link, plait_letter_t, call.link);
+}
+
+static inline plait_session_t *plait_letter_session(const plait_letter_t *letter)
+{
+    return letter->message.ep->session;
+}
+
+/* letter.c */
+
+/* A loose letter with a copy of `header`, and with room for the payload if `stored`. Or NULL. */
+plait_letter_t *plait_letter_create(plait_session_t *session, uint64_t tag, size_t length,
+                                    plait_bytes_t header, bool stored);
+plait_letter_t *plait_letter_copy(const plait_message_t *message);
+void plait_letter_hold(plait_letter_t *letter);
+
+/* Its sender waits for an answer under `id`. */
+void plait_letter_announce(plait_letter_t *letter, uint64_t id);
+
+/* Frees the letter, and tells a sender that waits for it `answer`. */
+void plait_letter_free(plait_letter_t *letter, plait_status_t answer);
+
+void plait_letter_unref(plait_letter_t *letter);
+
+/* Gives the letter to a receive, which may finish at once. */
+void plait_letter_receive(plait_letter_t *letter, plait_task_t *task);
+
+/* The sender has given up, or is gone. */
+void plait_letter_withdraw(plait_letter_t *letter, plait_status_t why);
+plait_letter_t *plait_letter_find(plait_session_t *session, uint64_t id);
+
+/* Stores a whole payload and finishes the receive. */
+void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data, size_t length);
+
+/* Finishes a receive whose buffer has all that fits of `length` bytes. */
+void plait_receive_finish(plait_task_t *task, size_t length);
+
+/* arrive.c */
+bool plait_message_on_tag(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+bool plait_message_on_more(plait_session_t *session, const plait_frame_t *frame,
+                           plait_bytes_t body);
+
+/* match.c */
+
+/* Checks the arguments of a receive, and makes its task. On NULL, `*status` is the post's outcome.
+ */
+plait_task_t *plait_receive_begin(plait_worker_t *worker, void *data, size_t length,
+                                  const plait_op_params_t *params, plait_op_t *op,
+                                  plait_status_t *status);
+
+/* Takes the oldest receive that matches, or returns NULL. */
+plait_task_t *plait_match_take_receive(plait_worker_t *worker, uint64_t tag);
+void plait_match_unpost(plait_task_t *task);
+void plait_match_add_letter(plait_worker_t *worker, plait_letter_t *letter);
+void plait_match_remove_letter(plait_worker_t *worker, plait_letter_t *letter);
+
+/* am.c */
+bool plait_am_on_whole(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* Takes a loose letter to its handler. */
+void plait_am_dispatch(plait_letter_t *letter);
+
+/* send.c */
+
+/* Numbers as much of a queued send as it can. True once the task has left the queue. */
+bool plait_send_start(plait_task_t *task);
+
+/* Likewise numbers an eager MESSAGE and its MOREs, from `task->offset` on. True once they are all
+ * numbered; on false the task may have ended. */
+bool plait_send_fragments(plait_task_t *task, unsigned flags, plait_bytes_t header,
+                          plait_buffer_t *payload);
+
+/* Numbers an active message that is only a header, ahead of the queue. */
+bool plait_send_notice(plait_session_t *session, uint64_t id, plait_bytes_t header);
+
+/* Numbers the payload's next fragment as a record of its own. On false the task may have ended. */
+bool plait_send_piece(plait_task_t *task, plait_frame_type_t type, plait_buffer_t *payload);
+
+/* Sets the last error. */
+plait_status_t plait_header_check(const void *header, size_t length);
+
+/* stream.c */
+bool plait_stream_start(plait_task_t *task);
+unsigned plait_stream_run(plait_session_t *session);
+bool plait_stream_on_data(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* Ends the waiting receives. With `discard`, unread bytes go too. */
+void plait_stream_close(plait_session_t *session, plait_status_t why, bool discard);
+
+#endif

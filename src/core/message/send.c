@@ -1,0 +1,322 @@
+/* Sending tagged and active messages: in one record, in fragments, or by rendezvous. */
+#include "base/minmax.h"
+#include "core/message/message.h"
+#include "core/session/transfer.h"
+
+#define LEAST_EXPOSED ((size_t)8 << 10) /* below this a read across processes never pays */
+
+static size_t whole_length(plait_bytes_t header, size_t length)
+{
+    return sizeof(plait_wire_word_t) + header.length + length;
+}
+
+/* Whether one TAG or AM record can carry it. */
+static bool is_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
+                     const plait_buffer_t *payload)
+{
+    return (flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
+           payload->layout != PLAIT_LAYOUT_CODEC &&
+           payload->length <= PLAIT_FRAGMENT - header.length &&
+           (payload->length <= ep->config->eager_limit || (flags & PLAIT_OP_EAGER) != 0);
+}
+
+static inline void end_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
+                             uint64_t tag, plait_bytes_t header, plait_buffer_t *payload)
+{
+    ((plait_wire_word_t *)body)->value = tag;
+    plait_copy(body + sizeof tag, header.data, header.length);
+    plait_buffer_read(payload, 0, body + sizeof tag + header.length, payload->length);
+    plait_record_end(session, body, whole_length(header, payload->length),
+                     kind == PLAIT_TASK_TAG_SEND ? PLAIT_RECORD_TAG : PLAIT_RECORD_AM, 0,
+                     (unsigned)header.length);
+    session->posted_seq = session->records.numbered;
+    if (kind == PLAIT_TASK_TAG_SEND) {
+        session->credit[PLAIT_ACCOUNT_TAG].spent += plait_credit_cost(payload->length);
+    }
+}
+
+static bool number_whole(plait_session_t *session, plait_task_kind_t kind, uint64_t tag,
+                         plait_bytes_t header, plait_buffer_t *payload)
+{
+    uint8_t *body = plait_record_begin(session, whole_length(header, payload->length));
+
+    if (body != NULL) {
+        end_whole(session, body, kind, tag, header, payload);
+    }
+    return body != NULL;
+}
+
+bool plait_send_notice(plait_session_t *session, uint64_t id, plait_bytes_t header)
+{
+    plait_buffer_t nothing = plait_buffer_of_bytes(&id, 0);
+
+    return number_whole(session, PLAIT_TASK_AM_SEND, id, header, &nothing);
+}
+
+/* Numbers a MESSAGE with up to `room` bytes of payload. Returns how many, or SIZE_MAX. */
+static size_t number_first(plait_task_t *task, unsigned flags, plait_bytes_t header,
+                           plait_buffer_t *payload, size_t room)
+{
+    const plait_uct_memory_t *exposed =
+        (flags & PLAIT_MESSAGE_READABLE) != 0 ? task->send.exposed : NULL;
+    size_t length = sizeof(plait_wire_message_t) + header.length;
+    size_t key_length = exposed != NULL ? sizeof exposed->key : 0;
+    uint8_t *body = plait_record_begin(task->session, length + key_length + room);
+    bool is_list = (flags & PLAIT_MESSAGE_KIND) >= PLAIT_MESSAGE_PUT;
+
+    if (body == NULL) {
+        return SIZE_MAX;
+    }
+    *(plait_wire_message_t *)body =
+        (plait_wire_message_t){.tag = is_list ? task->id ^ 1 : task->tag,
+                               .length = payload->length,
+                               .id = is_list ? 0 : task->id ^ 1};
+    plait_copy(body + sizeof(plait_wire_message_t), header.data, header.length);
+    if (exposed != NULL) {
+        memcpy(body + length, exposed->key, key_length);
+    }
+    size_t taken = plait_buffer_read(payload, 0, body + length, room);
+
+    plait_record_end(task->session, body, length + key_length + taken, PLAIT_RECORD_MESSAGE, flags,
+                     (unsigned)header.length);
+    task->session->posted_seq = task->session->records.numbered;
+    task->flags |= PLAIT_TASK_BEGUN;
+    if ((flags & (PLAIT_MESSAGE_KIND | PLAIT_MESSAGE_RENDEZVOUS)) == PLAIT_MESSAGE_TAG) {
+        task->session->credit[PLAIT_ACCOUNT_TAG].spent += plait_credit_cost(payload->length);
+    }
+    return taken;
+}
+
+bool plait_send_piece(plait_task_t *task, plait_frame_type_t type, plait_buffer_t *payload)
+{
+    plait_session_t *session = task->session;
+    size_t room = plait_min(payload->length - task->offset, PLAIT_FRAGMENT);
+    uint8_t *body = plait_record_begin(session, room);
+    size_t taken = body != NULL ? plait_buffer_read(payload, task->offset, body, room) : 0;
+
+    if (taken == 0) {
+        if (body != NULL) {
+            plait_task_abort(task, PLAIT_ERR_INVALID);
+        }
+        return false;
+    }
+    plait_record_end(session, body, taken, type, 0, 0);
+    session->posted_seq = session->records.numbered;
+    task->offset += taken;
+    task->flags |= PLAIT_TASK_BEGUN;
+    return true;
+}
+
+bool plait_send_fragments(plait_task_t *task, unsigned flags, plait_bytes_t header,
+                          plait_buffer_t *payload)
+{
+    if ((task->flags & PLAIT_TASK_BEGUN) == 0) {
+        /* A codec always gets a whole fragment's room. */
+        bool later = payload->layout == PLAIT_LAYOUT_CODEC && header.length > 0;
+        size_t room = later ? 0 : plait_min(payload->length, PLAIT_FRAGMENT - header.length);
+        size_t taken = number_first(task, flags, header, payload, room);
+
+        if (taken == SIZE_MAX) {
+            return false;
+        }
+        task->offset = taken;
+    }
+    while (task->offset < payload->length) {
+        if (!plait_records_have_room(&task->session->records) ||
+            !plait_send_piece(task, PLAIT_RECORD_MORE, payload)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static unsigned expose(plait_task_t *task)
+{
+    plait_iface_t *iface = task->session->records.carrier->iface;
+    const plait_uct_ops_t *ops = &iface->component->ops;
+    plait_uct_memory_t *exposed = NULL;
+
+    if (ops->expose == NULL || task->buffer.layout != PLAIT_LAYOUT_BYTES ||
+        task->buffer.length < LEAST_EXPOSED ||
+        ops->expose(iface->uct, task->buffer.bytes, task->buffer.length, &exposed) != PLAIT_OK) {
+        return 0;
+    }
+    task->send.exposed = exposed;
+    task->send.exposer = iface;
+    return PLAIT_MESSAGE_READABLE;
+}
+
+static void announce(plait_task_t *task, unsigned flags, plait_bytes_t header)
+{
+    plait_task_new_id(task);
+    flags |= PLAIT_MESSAGE_RENDEZVOUS | expose(task);
+    plait_transfer_source(task, false);
+    number_first(task, flags, header, &task->buffer, 0);
+}
+
+/* A synchronous message that takes several records could be answered before its last. */
+static bool wants_rendezvous(const plait_task_t *task)
+{
+    size_t length = task->buffer.length;
+
+    if ((task->flags & PLAIT_OP_EAGER) != 0) {
+        return false;
+    }
+    return (task->flags & PLAIT_OP_RENDEZVOUS) != 0 ||
+           length > task->session->ep->config->eager_limit ||
+           ((task->flags & PLAIT_OP_SYNC) != 0 &&
+            (length > PLAIT_FRAGMENT || task->buffer.layout == PLAIT_LAYOUT_CODEC));
+}
+
+bool plait_send_start(plait_task_t *task)
+{
+    plait_session_t *session = task->session;
+    const plait_credit_t *credit = &session->credit[PLAIT_ACCOUNT_TAG];
+    plait_bytes_t header = {task->header, task->header_length};
+    bool tagged = task->kind == PLAIT_TASK_TAG_SEND;
+    unsigned flags = (tagged ? PLAIT_MESSAGE_TAG : PLAIT_MESSAGE_AM) |
+                     (task->buffer.layout == PLAIT_LAYOUT_CODEC ? PLAIT_MESSAGE_PACKED : 0);
+
+    if ((task->flags & PLAIT_TASK_BEGUN) == 0) {
+        bool unpaid = tagged && !plait_credit_covers(credit, task->buffer.length);
+
+        if (wants_rendezvous(task) || (unpaid && credit->state == PLAIT_CREDIT_CAPPED)) {
+            announce(task, flags, header);
+            return true;
+        }
+        if (unpaid) {
+            plait_credit_ask(session, task->buffer.length);
+            return false;
+        }
+        if ((task->flags & PLAIT_OP_SYNC) != 0) {
+            plait_task_new_id(task);
+        }
+    }
+    if (is_whole(session->ep, task->flags, header, &task->buffer)
+            ? !number_whole(session, task->kind, task->tag, header, &task->buffer)
+            : !plait_send_fragments(task, flags, header, &task->buffer)) {
+        return false;
+    }
+    if (task->id != 0) {
+        plait_task_list(task);
+        plait_task_move(task, PLAIT_STAGE_AWAITING);
+    } else {
+        plait_queue_hold_back(task);
+    }
+    return true;
+}
+
+/* The path of most small messages: no task, and on a ring no copy but the one into it. */
+static inline bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                plait_bytes_t header, plait_buffer_t *payload, uint32_t flags,
+                                bool ring_only)
+{
+    plait_session_t *session = plait_ep_clear_way(ep);
+
+    if (session == NULL || (ring_only && session->records.ring == NULL) ||
+        !is_whole(ep, flags, header, payload) ||
+        (kind == PLAIT_TASK_TAG_SEND &&
+         !plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], payload->length))) {
+        return false;
+    }
+    uint8_t *body = plait_record_begin_now(session, whole_length(header, payload->length));
+
+    if (body == NULL) {
+        return false;
+    }
+    end_whole(session, body, kind, tag, header, payload);
+    if (session->records.unsent > 0) {
+        plait_records_kick(session);
+    }
+    return true;
+}
+
+/* Sets in motion whatever a later try will need. */
+static plait_status_t decline(plait_session_t *session, plait_task_kind_t kind, size_t length)
+{
+    if (kind == PLAIT_TASK_TAG_SEND && length <= PLAIT_FRAGMENT &&
+        plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) &&
+        !plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], length)) {
+        plait_credit_ask(session, length);
+    }
+    return PLAIT_ERR_BUSY;
+}
+
+static plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                 plait_bytes_t header, const plait_buffer_t *payload,
+                                 const plait_op_params_t *params, plait_op_t *op)
+{
+    plait_session_t *session;
+    plait_status_t status = plait_ep_outlet(ep, &session);
+
+    if (status != PLAIT_OK) {
+        return plait_op_end(op, params, status, 0);
+    }
+    if (op == NULL) {
+        return decline(session, kind, payload->length);
+    }
+    plait_task_t *task = plait_task_begin(ep->worker, kind, params, op);
+
+    plait_task_attach(task, session);
+    task->flags &=
+        kind == PLAIT_TASK_TAG_SEND ? ~(uint32_t)PLAIT_OP_EAGER : ~(uint32_t)PLAIT_OP_SYNC;
+    task->tag = tag;
+    task->buffer = *payload;
+    task->header = header.data;
+    task->header_length = (uint16_t)header.length;
+    task->send.exposed = NULL;
+    return plait_queue_post(session, task, params);
+}
+
+static inline __attribute__((always_inline)) plait_status_t
+send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag, plait_bytes_t header,
+             const void *data, size_t length, const plait_op_params_t *params, plait_op_t *op)
+{
+    plait_op_params_t storage;
+    plait_buffer_t payload;
+
+    params = plait_op_params(params, &storage);
+    plait_status_t status =
+        params != NULL ? plait_buffer_init(&payload, data, length, params) : PLAIT_ERR_INVALID;
+
+    if (status != PLAIT_OK) {
+        return plait_op_end(op, params, status, 0);
+    }
+    plait_worker_enter(ep->worker);
+    status = send_at_once(ep, kind, tag, header, &payload, params->flags, op != NULL)
+                 ? plait_op_end(op, params, PLAIT_OK, 0)
+                 : send_later(ep, kind, tag, header, &payload, params, op);
+    plait_worker_leave(ep->worker);
+    return status;
+}
+
+plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t length, uint64_t tag,
+                              const plait_op_params_t *params, plait_op_t *op)
+{
+    return send_message(ep, PLAIT_TASK_TAG_SEND, tag, (plait_bytes_t){0}, data, length, params, op);
+}
+
+plait_status_t plait_header_check(const void *header, size_t length)
+{
+    if (length > PLAIT_MAX_HEADER) {
+        return plait_fail(PLAIT_ERR_LIMIT, "a header of %zu bytes is over the limit of %d", length,
+                          PLAIT_MAX_HEADER);
+    }
+    return header != NULL || length == 0
+               ? PLAIT_OK
+               : plait_fail(PLAIT_ERR_INVALID, "a header has a length but no address");
+}
+
+plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header, size_t header_length,
+                             const void *data, size_t length, const plait_op_params_t *params,
+                             plait_op_t *op)
+{
+    plait_status_t status = plait_header_check(header, header_length);
+    plait_op_params_t storage;
+
+    if (status != PLAIT_OK) {
+        return plait_op_end(op, plait_op_params(params, &storage), status, 0);
+    }
+    return send_message(ep, PLAIT_TASK_AM_SEND, id, (plait_bytes_t){header, header_length}, data,
+                        length, params, op);
+}

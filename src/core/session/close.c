@@ -1,0 +1,138 @@
+/* Closing: each direction ends with a goodbye, and the session when both have. */
+#include "core/message/message.h"
+
+void plait_close_finish(plait_session_t *session)
+{
+    plait_task_t *task = plait_task_first(&session->tasks[PLAIT_STAGE_CLOSING]);
+
+    if (task != NULL) {
+        plait_task_finish(task, PLAIT_OK, PLAIT_EFFECT_DONE);
+    }
+}
+
+static void say_goodbye(plait_session_t *session)
+{
+    /* Nothing was numbered, and the peer has no claim on it. */
+    if (session->state != PLAIT_SESSION_JOINED && !session->answered) {
+        plait_session_end(session, PLAIT_ERR_CANCELED, "it was closed before it connected");
+        return;
+    }
+    session->sending = PLAIT_SENDING_SHUT;
+    plait_record_send(session, PLAIT_RECORD_BYE, 0, 0, 0);
+    session->bye_seq = session->records.numbered;
+    plait_records_write(session);
+    plait_close_finish(session);
+}
+
+void plait_close_advance(plait_session_t *session)
+{
+    const plait_ep_t *ep = session->ep;
+
+    /* An endpoint that nobody holds stays open while a message could still be answered on it. */
+    if (session->sending == PLAIT_SENDING_OPEN && session->peer_closed &&
+        ep->hold == PLAIT_EP_UNHELD && ep->refs == 1) {
+        session->sending = PLAIT_SENDING_DRAINING;
+    }
+    if (session->sending == PLAIT_SENDING_DRAINING && session->outgoing == 0) {
+        say_goodbye(session);
+    }
+    if (session->sending == PLAIT_SENDING_SHUT && session->peer_closed &&
+        session->records.acked >= session->bye_seq && !session->records.ack_due &&
+        session->outgoing == 0) {
+        plait_session_end(session, PLAIT_ERR_CLOSED, "both ends have closed");
+    }
+}
+
+bool plait_close_on_bye(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    (void)body;
+    if ((frame->flags & PLAIT_BYE_GONE) != 0) {
+        plait_session_end(session, PLAIT_ERR_CLOSED,
+                          "it has destroyed its worker, or closed the endpoint by force");
+        return true;
+    }
+    if (!session->peer_closed) {
+        session->peer_closed = true;
+        plait_stream_close(session, PLAIT_ERR_CLOSED, false);
+        plait_ep_event(session->ep, PLAIT_EVENT_PEER_CLOSED, 0, PLAIT_OK);
+    }
+    session->records.ack_due = true;
+    plait_session_wake(session);
+    return true;
+}
+
+void plait_close_abandon(plait_session_t *session)
+{
+    if (session->state != PLAIT_SESSION_JOINED || session->sending == PLAIT_SENDING_ABANDONED) {
+        return;
+    }
+    session->sending = PLAIT_SENDING_ABANDONED;
+    plait_records_write(session);
+    for (unsigned stage = 0; stage < PLAIT_STAGE_CLOSING; stage++) {
+        while (!plait_list_empty(&session->tasks[stage])) {
+            plait_task_abort(plait_task_first(&session->tasks[stage]), PLAIT_ERR_CANCELED);
+        }
+    }
+    plait_record_send(session, PLAIT_RECORD_BYE, PLAIT_BYE_GONE, 0, 0);
+    plait_records_write(session);
+}
+
+/* If the goodbye cannot leave at once, the peer learns when its redial is refused. */
+void plait_close_force(plait_session_t *session)
+{
+    if (session->state != PLAIT_SESSION_ENDED) {
+        plait_close_abandon(session);
+        plait_session_end(session, PLAIT_ERR_CANCELED, "the endpoint was closed by force");
+    }
+}
+
+static plait_status_t close_ep(plait_ep_t *ep, const plait_op_params_t *params, plait_op_t *op)
+{
+    plait_session_t *session = ep->session;
+
+    plait_ep_release(ep);
+    if (session == NULL || session->state == PLAIT_SESSION_ENDED) {
+        return plait_op_end(op, params, PLAIT_OK, 0);
+    }
+    plait_task_t *task = (params->flags & PLAIT_OP_FORCE) == 0
+                             ? plait_task_begin(ep->worker, PLAIT_TASK_CLOSE, params, op)
+                             : NULL;
+
+    if (task == NULL) {
+        plait_close_force(session);
+        return plait_op_end(
+            op, params, (params->flags & PLAIT_OP_FORCE) != 0 ? PLAIT_OK : PLAIT_ERR_NO_MEMORY, 0);
+    }
+    plait_task_attach(task, session);
+    plait_task_move(task, PLAIT_STAGE_CLOSING);
+    session->sending = PLAIT_SENDING_DRAINING;
+    plait_records_write(session);
+    plait_close_advance(session);
+    return plait_task_posted(task, params);
+}
+
+plait_status_t plait_ep_close(plait_ep_t *ep, const plait_op_params_t *params, plait_op_t *op)
+{
+    plait_worker_t *worker = ep->worker;
+    plait_op_params_t storage;
+    plait_status_t status;
+
+    params = plait_op_params(params, &storage);
+    if (params == NULL) {
+        return plait_op_end(op, NULL, PLAIT_ERR_INVALID, 0);
+    }
+    plait_worker_enter(worker);
+    if (ep->hold != PLAIT_EP_HELD) {
+        status = plait_op_end(
+            op, params,
+            plait_fail(PLAIT_ERR_INVALID, "the application does not hold this endpoint"), 0);
+    } else {
+        status = close_ep(ep, params, op);
+        plait_ep_unref(ep);
+        if (worker->phase == PLAIT_WORKER_OUTSIDE) {
+            plait_worker_reap(worker);
+        }
+    }
+    plait_worker_leave(worker);
+    return status;
+}

@@ -1,0 +1,56 @@
+/* The queue in which operations wait, unnumbered, for a lane, room, credit or a fence. */
+#include "core/memory/region.h"
+#include "core/message/message.h"
+
+/* Each numbers what it can of the first task, and returns whether that has left the queue. */
+static bool (*const starters[])(plait_task_t *task) = {
+    [PLAIT_TASK_TAG_SEND] = plait_send_start,      [PLAIT_TASK_AM_SEND] = plait_send_start,
+    [PLAIT_TASK_STREAM_SEND] = plait_stream_start, [PLAIT_TASK_PUT] = plait_access_start,
+    [PLAIT_TASK_GET] = plait_access_start,         [PLAIT_TASK_ATOMIC] = plait_access_start,
+    [PLAIT_TASK_FENCE] = plait_barrier_start,      [PLAIT_TASK_FLUSH] = plait_barrier_start,
+};
+
+unsigned plait_queue_run(plait_session_t *session)
+{
+    plait_credit_t *credit = &session->credit[PLAIT_ACCOUNT_TAG];
+    uint64_t before = session->records.numbered;
+    plait_task_t *task;
+
+    while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_QUEUED])) != NULL &&
+           plait_records_have_room(&session->records) && starters[task->kind](task)) {
+    }
+    /* The peer may have drained by the time of the next send, which therefore asks again. */
+    if (task == NULL && credit->state == PLAIT_CREDIT_CAPPED) {
+        credit->state = PLAIT_CREDIT_FLOWING;
+    }
+    return session->records.numbered != before;
+}
+
+plait_status_t plait_queue_post(plait_session_t *session, plait_task_t *task,
+                                const plait_op_params_t *params)
+{
+    bool first = plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]);
+
+    plait_task_move(task, PLAIT_STAGE_QUEUED);
+    if (first) {
+        plait_queue_run(session);
+        plait_records_kick(session);
+        if (task->stage == PLAIT_STAGE_QUEUED || task->stage == PLAIT_STAGE_PARKED) {
+            plait_session_wake(session);
+        }
+    }
+    return plait_task_posted(task, params);
+}
+
+void plait_queue_hold_back(plait_task_t *task)
+{
+    const plait_records_t *records = &task->session->records;
+
+    if (records->written == records->numbered) {
+        plait_task_finish(task, PLAIT_OK, PLAIT_EFFECT_DONE);
+        return;
+    }
+    task->flags |= PLAIT_TASK_BEGUN;
+    task->send.seq = records->numbered;
+    plait_task_move(task, PLAIT_STAGE_HELD_BACK);
+}

@@ -1,0 +1,374 @@
+/* The sending half of the record stream. */
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+
+#define WINDOW ((size_t)4 << 20)         /* unacknowledged bytes, past which operations wait */
+#define UNSENT_LIMIT ((size_t)128 << 10) /* and bytes that no lane has taken */
+#define GATHER_LIMIT ((size_t)64 << 10)  /* held back to share one write */
+#define SURE_BYTES ((size_t)16 << 10)    /* what any stream takes when nothing else is in it */
+#define WRITE_BLOCKS 32
+#define BLOCK_CAPACITY (PLAIT_BLOCK_SIZE - sizeof(plait_record_block_t))
+
+/* A number from its low half, given that it is no later than the last. */
+static uint64_t widen(const plait_records_t *records, uint32_t low)
+{
+    return records->numbered - (uint32_t)((uint32_t)records->numbered - low);
+}
+
+static const plait_frame_t *frame_at(const plait_record_block_t *block, size_t offset)
+{
+    return (const plait_frame_t *)(block->data + offset);
+}
+
+/* Room at the end of a chain of blocks, which grows if need be. */
+static uint8_t *chain_room(plait_worker_t *worker, plait_record_block_t **head,
+                           plait_record_block_t **tail, size_t length)
+{
+    if (*tail == NULL || (*tail)->used + length > BLOCK_CAPACITY) {
+        plait_record_block_t *block = plait_pool_get(&worker->block_pool);
+
+        if (block == NULL) {
+            return NULL;
+        }
+        *block = (plait_record_block_t){0};
+        *(*tail != NULL ? &(*tail)->next : head) = block;
+        *tail = block;
+    }
+    return (*tail)->data + (*tail)->used;
+}
+
+/* Frees the sent blocks up to record `seq`. */
+static void release(plait_session_t *session, uint64_t seq)
+{
+    plait_records_t *records = &session->records;
+
+    while (records->head != records->cursor && records->head->last_seq <= seq) {
+        plait_record_block_t *block = records->head;
+
+        records->head = block->next;
+        records->kept -= block->used;
+        plait_pool_put(&session->worker->block_pool, block);
+    }
+    if (records->head == NULL) {
+        records->tail = NULL;
+    }
+}
+
+static void advance(plait_records_t *records, size_t length)
+{
+    records->unsent -= length;
+    records->cursor_offset += length;
+    while (records->cursor != NULL && records->cursor_offset >= records->cursor->used) {
+        records->written = plait_max(records->written, records->cursor->last_seq);
+        records->cursor_offset -= records->cursor->used;
+        records->cursor = records->cursor->next;
+    }
+}
+
+static uint8_t *begin_in_ring(plait_records_t *records, size_t length)
+{
+    size_t most = sizeof(plait_frame_t) + length;
+    uint8_t *room = plait_lane_reserve(records->ring, most, &most);
+
+    records->in_ring = true;
+    return room != NULL ? room + sizeof(plait_frame_t) : NULL;
+}
+
+static uint8_t *begin_in_block(plait_session_t *session, size_t length)
+{
+    plait_records_t *records = &session->records;
+
+    records->ring = NULL;
+    records->in_ring = false;
+    if (session->status != PLAIT_OK) {
+        return NULL;
+    }
+    uint8_t *room =
+        chain_room(session->worker, &records->head, &records->tail, sizeof(plait_frame_t) + length);
+
+    if (room == NULL) {
+        plait_session_out_of_memory(session);
+        return NULL;
+    }
+    return room + sizeof(plait_frame_t);
+}
+
+uint8_t *plait_record_begin(plait_session_t *session, size_t length)
+{
+    uint8_t *body = session->records.ring != NULL ? begin_in_ring(&session->records, length) : NULL;
+
+    return body != NULL ? body : begin_in_block(session, length);
+}
+
+uint8_t *plait_record_begin_now(plait_session_t *session, size_t length)
+{
+    plait_records_t *records = &session->records;
+    plait_lane_t *lane = records->carrier;
+
+    if (records->ring != NULL) {
+        return begin_in_ring(records, length);
+    }
+    if (lane == NULL || plait_lane_is_ring(lane) || records->unsent > 0 ||
+        records->burst_round == session->worker->round || records->kept + length > SURE_BYTES ||
+        !plait_list_empty(&session->tasks[PLAIT_STAGE_SOURCING]) || !plait_lane_flush(lane)) {
+        return NULL;
+    }
+    return begin_in_block(session, length);
+}
+
+void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
+                      plait_frame_type_t type, unsigned flags, unsigned aux)
+{
+    plait_records_t *records = &session->records;
+    plait_frame_t *frame = (plait_frame_t *)(body - sizeof *frame);
+    uint64_t seq = ++records->numbered;
+
+    length += sizeof *frame;
+    *frame = (plait_frame_t){.length = (uint32_t)length,
+                             .type = (uint8_t)type,
+                             .flags = (uint8_t)flags,
+                             .aux = (uint16_t)aux,
+                             .seq = (uint32_t)seq,
+                             .ack = (uint32_t)records->executed};
+    records->owed = 0;
+    if (records->in_ring) {
+        records->written = seq;
+        plait_lane_commit(records->ring, length);
+        return;
+    }
+    if (records->cursor == NULL) {
+        records->cursor = records->tail;
+        records->cursor_offset = records->tail->used;
+    }
+    records->tail->used += length;
+    records->tail->last_seq = seq;
+    records->kept += length;
+    records->unsent += length;
+}
+
+void plait_records_dispatch(plait_session_t *session)
+{
+    if (session->records.unsent > 0 && session->worker->phase == PLAIT_WORKER_OUTSIDE) {
+        plait_records_write(session);
+    }
+    if (session->records.unsent > 0) {
+        plait_session_wake(session);
+    }
+}
+
+void plait_record_send(plait_session_t *session, plait_frame_type_t type, unsigned flags,
+                       unsigned aux, uint64_t word)
+{
+    uint8_t *body = plait_record_begin(session, sizeof word);
+
+    if (body != NULL) {
+        memcpy(body, &word, sizeof word);
+        plait_record_end(session, body, sizeof word, type, flags, aux);
+        plait_records_dispatch(session);
+    }
+}
+
+bool plait_records_have_room(const plait_records_t *records)
+{
+    return records->ring != NULL ||
+           (records->carrier != NULL && !plait_lane_is_ring(records->carrier) &&
+            records->unsent < UNSENT_LIMIT && records->kept < WINDOW);
+}
+
+static void write_to_ring(plait_session_t *session, plait_lane_t *lane)
+{
+    plait_records_t *records = &session->records;
+
+    while (records->unsent > 0) {
+        const plait_frame_t *frame = frame_at(records->cursor, records->cursor_offset);
+        size_t length = frame->length;
+        size_t most = length;
+        uint8_t *room = plait_lane_reserve(lane, length, &most);
+
+        if (room == NULL) {
+            break;
+        }
+        memcpy(room, frame, length);
+        plait_lane_commit(lane, length);
+        records->written = plait_max(records->written, widen(records, frame->seq));
+        advance(records, length);
+    }
+    release(session, UINT64_MAX);
+    records->ring = records->unsent == 0 && session->status == PLAIT_OK ? lane : NULL;
+}
+
+static void write_to_stream(plait_records_t *records, plait_lane_t *lane)
+{
+    while (records->unsent > 0 && !lane->blocked) {
+        struct iovec iov[WRITE_BLOCKS];
+        size_t offset = records->cursor_offset;
+        size_t length = 0;
+        unsigned count = 0;
+
+        for (plait_record_block_t *block = records->cursor; block != NULL && count < WRITE_BLOCKS;
+             block = block->next, offset = 0) {
+            iov[count] = (struct iovec){block->data + offset, block->used - offset};
+            length += iov[count++].iov_len;
+        }
+        size_t taken = plait_lane_write(lane, iov, count, length);
+
+        advance(records, taken);
+        records->torn = taken < length && (taken > 0 || records->torn);
+    }
+}
+
+static void finish_held_back(plait_session_t *session)
+{
+    plait_list_t *list = &session->tasks[PLAIT_STAGE_HELD_BACK];
+
+    for (plait_task_t *task;
+         (task = plait_task_first(list)) != NULL && task->send.seq <= session->records.written;) {
+        plait_task_finish(task, PLAIT_OK, PLAIT_EFFECT_DONE);
+    }
+}
+
+void plait_records_write(plait_session_t *session)
+{
+    plait_records_t *records = &session->records;
+    plait_lane_t *lane = records->carrier;
+
+    if (lane != NULL && plait_lane_flush(lane)) {
+        if (plait_lane_is_ring(lane)) {
+            write_to_ring(session, lane);
+        } else {
+            write_to_stream(records, lane);
+        }
+    }
+    finish_held_back(session);
+}
+
+void plait_records_kick(plait_session_t *session)
+{
+    plait_records_t *records = &session->records;
+
+    if (records->unsent == 0) {
+        return;
+    }
+    if (records->burst_round != session->worker->round || records->unsent >= GATHER_LIMIT) {
+        records->burst_round = session->worker->round;
+        plait_records_write(session);
+    }
+    if (records->unsent > 0) {
+        plait_session_wake(session);
+    }
+}
+
+bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms)
+{
+    plait_records_t *records = &session->records;
+    uint32_t behind = (uint32_t)records->numbered - ack;
+    uint64_t seq = records->numbered - behind;
+
+    if (behind > records->numbered || behind > INT32_MAX) {
+        return false;
+    }
+    if (seq > records->acked) {
+        bool was_waiting = records->kept >= WINDOW || session->sending != PLAIT_SENDING_OPEN;
+
+        records->acked = seq;
+        records->written = plait_max(records->written, seq);
+        release(session, seq);
+        finish_held_back(session);
+        if (was_waiting) {
+            plait_session_wake(session);
+        }
+    }
+    if (confirms && seq > records->confirmed) {
+        records->confirmed = seq;
+        if (!plait_list_empty(&session->tasks[PLAIT_STAGE_CONFIRMING])) {
+            plait_flush_settle(session);
+        }
+    }
+    return true;
+}
+
+static uint64_t count_replays(const plait_records_t *records)
+{
+    size_t offset = records->cursor_offset;
+    uint64_t count = 0;
+
+    for (const plait_record_block_t *block = records->cursor; block != NULL;
+         block = block->next, offset = 0) {
+        for (; offset < block->used; offset += frame_at(block, offset)->length) {
+            count += widen(records, frame_at(block, offset)->seq) <= records->written;
+        }
+    }
+    return count;
+}
+
+void plait_records_move(plait_session_t *session, plait_lane_t *lane)
+{
+    plait_records_t *records = &session->records;
+
+    records->carrier = lane;
+    records->ring = NULL;
+    records->torn = false;
+    records->cursor = records->head;
+    records->cursor_offset = 0;
+    records->unsent = records->kept;
+    advance(records, 0);
+    while (records->cursor != NULL) {
+        const plait_frame_t *frame = frame_at(records->cursor, records->cursor_offset);
+
+        if (widen(records, frame->seq) > records->acked) {
+            break;
+        }
+        advance(records, frame->length);
+    }
+    release(session, records->acked);
+    if (lane != NULL) {
+        lane->counters->replays += count_replays(records);
+    }
+    plait_session_wake(session);
+}
+
+bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane)
+{
+    plait_records_t *records = &session->records;
+    plait_record_block_t *head = NULL;
+    plait_record_block_t *tail = NULL;
+    const uint8_t *unread;
+    size_t length;
+
+    while ((unread = lane->ops->unread(lane->uct, &length)) != NULL) {
+        const plait_frame_t *frame = (const plait_frame_t *)unread;
+
+        /* A handshake's magic never passes for a length. */
+        if (length < sizeof *frame || length > PLAIT_MAX_FRAME || frame->length != length ||
+            frame->type < PLAIT_RECORD_TAG) {
+            continue;
+        }
+        plait_frame_t *copy = (plait_frame_t *)chain_room(session->worker, &head, &tail, length);
+
+        if (copy == NULL) {
+            break;
+        }
+        memcpy(copy, frame, length);
+        copy->length = (uint32_t)length; /* the peer can write the ring */
+        tail->used += length;
+        tail->last_seq = widen(records, copy->seq);
+        records->kept += length;
+    }
+    if (tail != NULL) {
+        tail->next = records->head;
+        records->tail = records->head != NULL ? records->tail : tail;
+        records->head = head;
+    }
+    return unread == NULL;
+}
+
+void plait_records_discard(plait_session_t *session)
+{
+    plait_records_t *records = &session->records;
+
+    records->carrier = NULL;
+    records->ring = NULL;
+    records->cursor = NULL;
+    records->unsent = 0;
+    release(session, UINT64_MAX);
+}

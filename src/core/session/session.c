@@ -1,0 +1,230 @@
+/* The life of a session: made, served, and ended once. */
+#include "core/connect/connect.h"
+#include "core/message/message.h"
+#include "core/session/transfer.h"
+#include <stdio.h>
+
+#define REASON_SIZE 2048
+
+static void on_pace(plait_timer_t *timer)
+{
+    plait_session_wake(plait_container_of(timer, plait_session_t, pace));
+}
+
+plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t state)
+{
+    plait_worker_t *worker = ep->worker;
+    plait_session_t *session = calloc(1, sizeof *session);
+
+    if (session == NULL) {
+        return NULL;
+    }
+    session->worker = worker;
+    session->ep = ep;
+    session->state = state;
+    session->records.burst_round = UINT64_MAX;
+    for (unsigned account = 0; account < PLAIT_ACCOUNTS; account++) {
+        plait_credit_init(&session->credit[account]);
+    }
+    for (unsigned stage = 0; stage < PLAIT_SESSION_STAGES; stage++) {
+        plait_list_init(&session->tasks[stage]);
+    }
+    plait_list_init(&session->awake_link);
+    plait_list_init(&session->announced);
+    plait_list_init(&session->stream);
+    plait_list_init(&session->joining);
+    session->pace.expire = on_pace;
+    session->timer.expire = plait_supervise;
+    session->salt = plait_random_id(&worker->random);
+    session->token = plait_random_id(&worker->random);
+    session->secret = plait_random_secret(&worker->random);
+    if (!plait_session_configure(session)) {
+        free(session->slots);
+        free(session);
+        return NULL;
+    }
+    plait_list_append(&worker->sessions, &session->link);
+    ep->session = session;
+    ep->refs++;
+    return session;
+}
+
+bool plait_session_configure(plait_session_t *session)
+{
+    unsigned count = session->ep->config->lane_count;
+
+    if (count > 0) {
+        session->slots = calloc(count, sizeof *session->slots);
+        if (session->slots == NULL) {
+            return false;
+        }
+    }
+    return plait_paths_build(session);
+}
+
+static void acknowledge(plait_session_t *session)
+{
+    plait_records_t *records = &session->records;
+
+    if (records->ack_due && records->carrier != NULL && !records->torn &&
+        plait_lane_flush(records->carrier) && plait_lane_send_ack(records->carrier)) {
+        records->ack_due = false;
+        records->owed = 0;
+    }
+}
+
+unsigned plait_session_serve(plait_session_t *session)
+{
+    if (session->status != PLAIT_OK) {
+        plait_session_end(session, session->status, "memory ran out");
+        return 0;
+    }
+    plait_records_write(session);
+    unsigned work = plait_stream_run(session);
+
+    work += plait_queue_run(session);
+    work += plait_transfers_run(session);
+    plait_records_write(session);
+    acknowledge(session);
+    work += plait_stripe(session);
+    plait_close_advance(session);
+    /* Each step does a bounded amount, and the writes may have made room for more. */
+    if (work > 0) {
+        plait_session_wake(session);
+    }
+    return work;
+}
+
+void plait_session_out_of_memory(plait_session_t *session)
+{
+    if (session->status == PLAIT_OK) {
+        session->status = PLAIT_ERR_NO_MEMORY;
+        session->records.ring = NULL;
+        plait_session_wake(session);
+    }
+}
+
+static void close_lanes(plait_session_t *session, bool deliver)
+{
+    plait_lane_map_for_each (slot, session->live) {
+        plait_lane_close(session->slots[slot].lane, deliver);
+        session->slots[slot].lane = NULL;
+    }
+    session->live = 0;
+    session->suspect = 0;
+    while (!plait_list_empty(&session->joining)) {
+        plait_lane_close(plait_lane_at(session->joining.next), false);
+    }
+}
+
+static void end_tasks(plait_session_t *session, plait_status_t status)
+{
+    session->lost_work = !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) ||
+                         !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) ||
+                         session->one_sided > 0 || session->posted_seq > session->records.acked;
+    if (session->assembly != NULL) {
+        plait_letter_withdraw(session->assembly, status);
+    }
+    while (!plait_list_empty(&session->announced)) {
+        plait_letter_withdraw(
+            plait_container_of(session->announced.next, plait_letter_t, announced_link), status);
+    }
+    plait_stream_close(session, status, session->ep->hold != PLAIT_EP_HELD);
+    for (unsigned stage = 0; stage < PLAIT_STAGE_CONFIRMING; stage++) {
+        while (!plait_list_empty(&session->tasks[stage])) {
+            plait_task_abort(plait_task_first(&session->tasks[stage]), status);
+        }
+    }
+    if (session->fault == PLAIT_OK && session->blind_seq > session->records.confirmed) {
+        session->fault = status;
+    }
+    plait_flush_settle(session);
+    plait_close_finish(session);
+}
+
+static void explain(plait_session_t *session, const char *format, va_list args) PLAIT_PRINTF(2, 0);
+
+static void explain(plait_session_t *session, const char *format, va_list args)
+{
+    char name[PLAIT_EP_NAME_SIZE];
+    char reason[REASON_SIZE];
+    int used = snprintf(reason, sizeof reason,
+                        "%s %s: ", session->state == PLAIT_SESSION_JOINED ? "lost" : "cannot reach",
+                        plait_ep_name(session->ep, name));
+
+    (void)vsnprintf(reason + used, sizeof reason - (size_t)used, format, args);
+    session->reason = strdup(reason);
+}
+
+void plait_session_end(plait_session_t *session, plait_status_t status, const char *format, ...)
+{
+    plait_worker_t *worker = session->worker;
+    va_list args;
+
+    if (session->state == PLAIT_SESSION_ENDED) {
+        return;
+    }
+    va_start(args, format);
+    explain(session, format, args);
+    va_end(args);
+    session->state = PLAIT_SESSION_ENDED;
+    session->status = status;
+    plait_multimap_remove(&worker->eps_by_ordinal, &session->ep->entry);
+    plait_timer_cancel(&worker->timers, &session->timer);
+    plait_timer_cancel(&worker->timers, &session->pace);
+    plait_list_move(&worker->ended_sessions, &session->awake_link);
+
+    /* The lanes go first: they are what could still touch a task's buffer. */
+    close_lanes(session, status == PLAIT_ERR_CLOSED || status == PLAIT_ERR_CANCELED);
+    plait_records_discard(session);
+    end_tasks(session, status);
+    plait_credit_revoke(session);
+    plait_ep_report_error(session->ep);
+    plait_worker_rouse(worker);
+}
+
+void plait_session_reap(plait_session_t *session)
+{
+    plait_paths_free(session);
+    if (session->cm != NULL && session->cm->listener != NULL) {
+        plait_listener_unref(session->cm->listener);
+        session->cm->listener = NULL;
+    }
+    plait_ep_unref(session->ep);
+}
+
+void plait_session_count(const plait_session_t *session, const plait_iface_t *iface,
+                         plait_counters_t *sum)
+{
+    const plait_ep_config_t *config = session->ep->config;
+
+    for (unsigned slot = 0; session->slots != NULL && slot < config->lane_count; slot++) {
+        const plait_counters_t *counters = &session->slots[slot].counters;
+
+        if (strcmp(config->lanes[slot].transport, iface->component->name) == 0) {
+            sum->bytes_sent += counters->bytes_sent;
+            sum->bytes_received += counters->bytes_received;
+            sum->replays += counters->replays;
+            sum->failovers += counters->failovers;
+        }
+    }
+}
+
+void plait_session_free(plait_session_t *session)
+{
+    plait_worker_t *worker = session->worker;
+
+    for (unsigned i = 0; i <= worker->self_index; i++) {
+        plait_session_count(session, &worker->ifaces[i], &worker->ifaces[i].past);
+    }
+    plait_list_remove(&session->link);
+    free(session->slots);
+    free(session->cm);
+    free(session->reason);
+    free(session);
+}
+
+const char *plait_session_reason(const plait_session_t *session)
+{
+    return session->reason != NULL ? session->reason : plait_status_string(session->status);
+}

@@ -1,0 +1,246 @@
+/* Endpoints, and the sessions behind them.
+ *
+ * An endpoint is small and local. It gets its session when it is first used or a peer dials it,
+ * and keeps it, ended or not, until both are freed. */
+#ifndef PLAIT_CORE_SESSION_H
+#define PLAIT_CORE_SESSION_H
+
+#include "core/lane/map.h"
+#include "core/message/credit.h"
+#include "core/session/records.h"
+
+typedef enum plait_ep_origin {
+    PLAIT_EP_WIREUP,
+    PLAIT_EP_SELF,
+    PLAIT_EP_CLIENT,
+    PLAIT_EP_SERVER
+} plait_ep_origin_t;
+
+typedef enum plait_ep_hold {
+    PLAIT_EP_UNHELD, /* a peer made it */
+    PLAIT_EP_HELD,
+    PLAIT_EP_RELEASED
+} plait_ep_hold_t;
+
+struct plait_ep {
+    plait_worker_t *worker;
+    plait_session_t *session;
+    struct plait_peer *peer; /* NULL until a listener has answered */
+    const plait_ep_config_t *config;
+    plait_ep_origin_t origin;
+    plait_ep_hold_t hold;
+    unsigned refs;  /* the application, an unended session, messages, and calls */
+    bool addressed; /* made from an address, so `peer_secret` is known */
+    plait_secret_t peer_secret;
+    uint64_t ordinal;
+    plait_entry_t entry; /* by ordinal and peer, until its session ends */
+    plait_list_t link;
+    plait_error_callback_t on_error;
+    plait_event_callback_t on_event;
+    void *user;
+};
+
+typedef enum plait_session_state {
+    PLAIT_SESSION_REQUESTED,  /* the listener's application decides */
+    PLAIT_SESSION_CONNECTING, /* no handshake has finished */
+    PLAIT_SESSION_JOINED,
+    PLAIT_SESSION_ENDED
+} plait_session_state_t;
+
+/* This side's direction. */
+typedef enum plait_sending {
+    PLAIT_SENDING_OPEN,
+    PLAIT_SENDING_DRAINING, /* closed to posts; the goodbye waits for pending operations */
+    PLAIT_SENDING_SHUT,
+    PLAIT_SENDING_ABANDONED /* nothing more is executed here, either */
+} plait_sending_t;
+
+/* One lane of the configuration. */
+typedef struct plait_slot {
+    plait_lane_t *lane;
+    uint64_t incarnation; /* the highest that has been live or reported down */
+    plait_counters_t counters;
+} plait_slot_t;
+
+struct plait_session {
+    plait_worker_t *worker;
+    plait_ep_t *ep;
+    plait_session_state_t state;
+    plait_sending_t sending;
+    bool peer_closed;
+    bool watched; /* its lanes' health is checked often */
+    bool wrote;   /* since they last were */
+    bool bulky;   /* it has moved bulk data, so more lanes are worth having */
+    plait_records_t records;
+    plait_credit_t credit[PLAIT_ACCOUNTS];
+    plait_list_t awake_link;
+
+    plait_list_t tasks[PLAIT_SESSION_STAGES];
+    unsigned outgoing;        /* tasks of the kinds that pass through the queue */
+    unsigned one_sided;       /* puts, gets and atomics among them */
+    unsigned one_sided_begun; /* those that have left the queue */
+    unsigned barriers;        /* fences and flushes in the queue */
+    /* The last record: of any operation; of a one-sided one that nothing awaits; and of those, the
+     * last before a fence. */
+    uint64_t posted_seq;
+    uint64_t blind_seq;
+    uint64_t fenced_seq;
+    uint64_t bye_seq;
+    plait_status_t fault; /* for the next flush */
+    bool lost_work;       /* likewise: it ended with something posted and not acknowledged */
+
+    struct plait_letter *assembly; /* what MORE records belong to, or NULL to drop them */
+    size_t assembly_left;
+    plait_list_t announced;
+    plait_list_t stream;
+    size_t stream_bytes;
+    uint64_t salt; /* keeps its ids apart from other sessions' in the worker's tables */
+
+    plait_slot_t *slots;
+    plait_lane_map_t live;
+    plait_lane_map_t suspect;
+    plait_timer_t pace; /* serves it again when no lane event will */
+
+    /* Connecting. */
+    uint64_t token;
+    uint64_t peer_token;
+    plait_secret_t secret; /* what a rejoining lane must prove */
+    plait_secret_t peer_secret;
+    uint64_t incarnation; /* the highest seen or dialled */
+    bool answered;        /* an ACCEPT has left, so the peer may count on this session */
+    plait_list_t joining; /* lanes in their handshakes */
+    struct plait_paths *paths;
+    struct plait_cm_end *cm; /* NULL unless made through a listener */
+    plait_timer_t timer;
+
+    plait_status_t status; /* why it ended */
+    char *reason;
+    plait_call_t error_call;
+    plait_list_t link;
+};
+
+/* The key of an exchange in the worker's tables. */
+static inline uint64_t plait_session_key(const plait_session_t *session, uint64_t id)
+{
+    return id ^ session->salt;
+}
+
+static inline plait_lane_map_t plait_session_healthy(const plait_session_t *session)
+{
+    return session->live & ~session->suspect;
+}
+
+/* Has the next progress call serve the session. */
+static inline void plait_session_wake(plait_session_t *session)
+{
+    if (plait_list_empty(&session->awake_link) && session->state != PLAIT_SESSION_ENDED) {
+        plait_list_append(&session->worker->awake, &session->awake_link);
+        plait_worker_rouse(session->worker);
+    }
+}
+
+/* The session, if a new operation would overtake nothing by numbering its record at once. */
+static inline plait_session_t *plait_ep_clear_way(const plait_ep_t *ep)
+{
+    plait_session_t *session = ep->session;
+
+    return session != NULL && session->sending == PLAIT_SENDING_OPEN &&
+                   plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED])
+               ? session
+               : NULL;
+}
+
+/* ep.c */
+
+/* An unheld endpoint with the caller's reference, or NULL. */
+plait_ep_t *plait_ep_new(plait_worker_t *worker, plait_ep_origin_t origin, struct plait_peer *peer,
+                         uint64_t ordinal);
+void plait_ep_set_peer(plait_ep_t *ep, struct plait_peer *peer);
+
+/* The next endpoint after `after`, or the first, that has this peer and ordinal and has not ended.
+ */
+plait_ep_t *plait_ep_find(plait_worker_t *worker, uint64_t peer_id, uint64_t ordinal,
+                          plait_ep_t *after);
+void plait_ep_unref(plait_ep_t *ep);
+void plait_eps_cleanup(plait_worker_t *worker);
+
+/* The session for a post, started if need be. Sets the last error. */
+plait_status_t plait_ep_session(plait_ep_t *ep, plait_session_t **session);
+
+/* Likewise, and the endpoint must be open for sending. */
+plait_status_t plait_ep_outlet(plait_ep_t *ep, plait_session_t **session);
+
+/* Gives up the application's handle. */
+void plait_ep_release(plait_ep_t *ep);
+
+/* "worker 3f9a on node2", or a listener's address. */
+#define PLAIT_EP_NAME_SIZE 192
+const char *plait_ep_name(const plait_ep_t *ep, char name[PLAIT_EP_NAME_SIZE]);
+
+/* events.c */
+void plait_ep_event(plait_ep_t *ep, plait_event_kind_t kind, unsigned lane, plait_status_t why);
+void plait_ep_report_error(plait_ep_t *ep);
+
+/* Reports what happened before the application held the endpoint. */
+void plait_ep_catch_up(plait_ep_t *ep);
+
+/* session.c */
+
+/* NULL without memory. */
+plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t state);
+
+/* Makes the slots and paths of the endpoint's configuration. False without memory. */
+bool plait_session_configure(plait_session_t *session);
+
+/* Does what has become possible. Returns the work done. */
+unsigned plait_session_serve(plait_session_t *session);
+
+/* Ends the session and all its tasks, once. Needs no memory. */
+void plait_session_end(plait_session_t *session, plait_status_t status, const char *format, ...)
+    PLAIT_PRINTF(3, 4);
+
+/* Stops the session numbering records, and ends it in the next progress call, so that the caller's
+ * tasks stay valid. */
+void plait_session_out_of_memory(plait_session_t *session);
+void plait_session_reap(plait_session_t *session);
+void plait_session_free(plait_session_t *session);
+
+/* Adds what the session's lanes of one transport have carried. */
+void plait_session_count(const plait_session_t *session, const plait_iface_t *iface,
+                         plait_counters_t *sum);
+
+/* Why an ended session ended. */
+const char *plait_session_reason(const plait_session_t *session);
+
+/* close.c */
+void plait_close_advance(plait_session_t *session);
+
+/* Completes the close operation, if there is one. */
+void plait_close_finish(plait_session_t *session);
+bool plait_close_on_bye(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* Cancels the session's tasks, and tells the peer that this end is gone. */
+void plait_close_abandon(plait_session_t *session);
+void plait_close_force(plait_session_t *session);
+
+/* queue.c */
+
+/* Queues a new task, starts it if it can, and returns the post's outcome. */
+plait_status_t plait_queue_post(plait_session_t *session, plait_task_t *task,
+                                const plait_op_params_t *params);
+unsigned plait_queue_run(plait_session_t *session);
+
+/* A send's last record is numbered: it completes once that has reached a lane. */
+void plait_queue_hold_back(plait_task_t *task);
+
+/* flush.c */
+bool plait_barrier_start(plait_task_t *task);
+void plait_flush_settle(plait_session_t *session);
+void plait_flush_finished(plait_task_t *task, plait_status_t status);
+bool plait_flush_on_sync(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+
+/* execute.c: takes one whole frame that is not a chunk. */
+void plait_session_execute(plait_session_t *session, const plait_lane_t *lane, plait_frame_t frame,
+                           plait_bytes_t body);
+
+#endif

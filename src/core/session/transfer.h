@@ -1,0 +1,51 @@
+/* Exchanges, which end with a DONE record, and the bulk transfers that most of them are.
+ *
+ * The sink drives a transfer: it asks for the ranges that it lacks, and asks again whenever the
+ * peer reports a lane down. A byte that has landed is never written again. */
+#ifndef PLAIT_CORE_TRANSFER_H
+#define PLAIT_CORE_TRANSFER_H
+
+#include "core/session/session.h"
+
+/* Ends the peer's half of exchange `id`. Does nothing for an id that wants no reply, unless it
+ * carries a failure, which the peer keeps for its next flush. */
+void plait_exchange_answer(plait_session_t *session, uint64_t id, plait_status_t status,
+                           unsigned flags);
+bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+
+/* Makes an attached task with an id the sink of `total` bytes. Unless `ask`, the source starts
+ * unasked. */
+void plait_transfer_sink(plait_task_t *task, size_t total, bool ask);
+
+/* Makes a receive the sink of a rendezvous. `key` is NULL unless the source can be read. */
+void plait_transfer_receive(plait_task_t *task, size_t length, bool packed, const uint8_t *key);
+
+/* Makes an attached task with an id a source, which waits for PULL unless `push`. */
+void plait_transfer_source(plait_task_t *task, bool push);
+
+/* Brackets each access to a task's buffer. On false its region is gone and the task has ended. */
+bool plait_transfer_pin(plait_task_t *task);
+void plait_transfer_unpin(plait_task_t *task);
+
+/* Records that missing bytes have landed, which may end the task. */
+void plait_transfer_landed(plait_task_t *task, size_t offset, size_t length);
+
+/* Records that a lane has taken a source's next bytes. */
+void plait_transfer_taken(plait_task_t *task, size_t length);
+
+/* Asks again for all that the sinks lack. */
+void plait_transfers_resume(plait_session_t *session);
+
+/* Packs for sources, and reads for sinks. Returns the work done. */
+unsigned plait_transfers_run(plait_session_t *session);
+
+/* Adds a sample to a running cost of a MiB. */
+void plait_transfer_note_cost(uint64_t *cost_ns, uint64_t began, size_t length);
+
+bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+
+#endif

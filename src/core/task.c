@@ -1,0 +1,268 @@
+/* The life of a task: posted, moved between stages, and finished exactly once. */
+#include "base/minmax.h"
+#include "base/sized.h"
+#include "core/message/message.h"
+#include "core/session/transfer.h"
+
+const plait_op_params_t *plait_op_params_convert(const plait_op_params_t *params,
+                                                 plait_op_params_t *storage)
+{
+    return plait_sized_read(storage, sizeof *storage, params) == PLAIT_OK ? storage : NULL;
+}
+
+static bool is_one_sided(const plait_task_t *task)
+{
+    return task->kind >= PLAIT_TASK_PUT && task->kind <= PLAIT_TASK_ATOMIC;
+}
+
+static bool is_queued_barrier(const plait_task_t *task)
+{
+    return task->stage == PLAIT_STAGE_QUEUED &&
+           (task->kind == PLAIT_TASK_FENCE || task->kind == PLAIT_TASK_FLUSH);
+}
+
+plait_task_t *plait_task_begin(plait_worker_t *worker, plait_task_kind_t kind,
+                               const plait_op_params_t *params, plait_op_t *op)
+{
+    plait_task_t *task = op != NULL ? (plait_task_t *)op : plait_pool_get(&worker->task_pool);
+
+    if (task == NULL) {
+        plait_set_error("no memory for an operation");
+        return NULL;
+    }
+    task->status = PLAIT_PENDING;
+    task->tag = 0;
+    task->length = 0;
+    task->user = params->user;
+    plait_list_init(&task->call.link);
+    task->callback = op != NULL ? params->callback : NULL;
+    task->worker = worker;
+    task->session = NULL;
+    task->kind = (uint8_t)kind;
+    task->stage = PLAIT_STAGE_LOOSE;
+    task->result = PLAIT_OK;
+    task->flags = (params->flags & PLAIT_TASK_USER_FLAGS) | PLAIT_TASK_POSTING |
+                  (op != NULL ? 0 : PLAIT_TASK_POOLED);
+    task->deadline.from = NULL;
+    return task;
+}
+
+/* The storage is its owner's again from the store on. */
+static plait_status_t publish(plait_task_t *task)
+{
+    plait_status_t status = task->result;
+
+    if ((task->flags & PLAIT_TASK_POOLED) != 0) {
+        plait_pool_put(&task->worker->task_pool, task);
+    } else {
+        __atomic_store_n(&task->status, status, __ATOMIC_RELEASE);
+    }
+    return status;
+}
+
+static void on_deadline(plait_timer_t *timer)
+{
+    plait_task_abort(plait_container_of(timer, plait_task_t, deadline), PLAIT_ERR_DEADLINE);
+}
+
+plait_status_t plait_task_posted(plait_task_t *task, const plait_op_params_t *params)
+{
+    if (task->stage == PLAIT_STAGE_FINISHED) {
+        if (task->result != PLAIT_OK) {
+            plait_set_error("the operation failed: %s", plait_status_string(task->result));
+        }
+        return publish(task);
+    }
+    task->flags &= ~(uint32_t)PLAIT_TASK_POSTING;
+    if (params->timeout_ns != 0) {
+        task->deadline.expire = on_deadline;
+        plait_worker_timer(task->worker, &task->deadline,
+                           plait_sum(plait_clock(), params->timeout_ns));
+    }
+    return PLAIT_PENDING;
+}
+
+void plait_task_attach(plait_task_t *task, plait_session_t *session)
+{
+    task->session = session;
+    task->id = 0;
+    task->offset = 0;
+    task->total = 0;
+    task->owned = NULL;
+    plait_ranges_init(&task->ranges);
+    session->outgoing += task->kind <= PLAIT_TASK_FLUSH;
+    session->one_sided += is_one_sided(task);
+}
+
+void plait_task_move(plait_task_t *task, plait_stage_t stage)
+{
+    plait_session_t *session = task->session;
+
+    session->barriers -= is_queued_barrier(task);
+    task->stage = (uint8_t)stage;
+    session->barriers += is_queued_barrier(task);
+    plait_list_move(&session->tasks[stage], &task->call.link);
+}
+
+void plait_task_list(plait_task_t *task)
+{
+    task->flags |= PLAIT_TASK_LISTED | PLAIT_TASK_BEGUN;
+    task->session->one_sided_begun += is_one_sided(task);
+    plait_multimap_insert(&task->worker->exchanges, &task->entry,
+                          plait_session_key(task->session, task->id));
+}
+
+plait_task_t *plait_task_find(plait_session_t *session, uint64_t id)
+{
+    plait_entry_t *entry =
+        plait_multimap_find(&session->worker->exchanges, plait_session_key(session, id));
+    plait_task_t *task = entry != NULL ? plait_container_of(entry, plait_task_t, entry) : NULL;
+
+    return task != NULL && task->session == session ? task : NULL;
+}
+
+void plait_task_unlist(plait_task_t *task)
+{
+    if ((task->flags & PLAIT_TASK_LISTED) == 0) {
+        return;
+    }
+    task->flags &= ~(uint32_t)PLAIT_TASK_LISTED;
+    if (!plait_list_empty(&task->session->tasks[PLAIT_STAGE_QUEUED])) {
+        plait_session_wake(task->session);
+    }
+    plait_multimap_remove(&task->worker->exchanges, &task->entry);
+    task->session->one_sided_begun -= is_one_sided(task);
+    plait_lanes_forget(task->session, task);
+    plait_ranges_clear(&task->ranges);
+    if (task->kind <= PLAIT_TASK_AM_SEND && task->send.exposed != NULL) {
+        plait_iface_t *exposer = task->send.exposer;
+
+        exposer->component->ops.withdraw(exposer->uct, task->send.exposed);
+    }
+}
+
+static void detach(plait_task_t *task, plait_status_t status)
+{
+    plait_session_t *session = task->session;
+    bool unwatched = (task->flags & (PLAIT_TASK_POOLED | PLAIT_TASK_POSTING)) == PLAIT_TASK_POOLED;
+
+    plait_task_unlist(task);
+    if (task->owned != NULL) {
+        free(task->owned);
+    }
+    if (unwatched && is_one_sided(task) && session->fault == PLAIT_OK) {
+        session->fault = status;
+    }
+    session->outgoing -= task->kind <= PLAIT_TASK_FLUSH;
+    session->one_sided -= is_one_sided(task);
+    session->barriers -= is_queued_barrier(task);
+    if (session->barriers > 0 || session->sending != PLAIT_SENDING_OPEN) {
+        plait_session_wake(session);
+    }
+}
+
+static void run_callback(plait_call_t *call)
+{
+    plait_task_t *task = plait_container_of(call, plait_task_t, call);
+    plait_op_callback_t callback = task->callback;
+
+    publish(task);
+    callback((plait_op_t *)task);
+}
+
+void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect)
+{
+    plait_worker_t *worker = task->worker;
+
+    plait_list_remove(&task->call.link);
+    if (plait_timer_is_set(&task->deadline)) {
+        plait_timer_cancel(&worker->timers, &task->deadline);
+    }
+    if (task->session != NULL) {
+        detach(task, status);
+    }
+    if (task->kind == PLAIT_TASK_FLUSH || task->kind == PLAIT_TASK_WORKER_FLUSH) {
+        plait_flush_finished(task, status);
+    }
+    task->stage = PLAIT_STAGE_FINISHED;
+    task->result = (int8_t)status;
+    task->effect = effect;
+    if ((task->flags & PLAIT_TASK_POSTING) != 0) {
+        return;
+    }
+    if (task->callback != NULL) {
+        plait_worker_call(worker, &task->call, run_callback);
+    } else {
+        publish(task);
+        plait_worker_rouse(worker);
+    }
+}
+
+/* A numbered record is never withdrawn, so the peer is told by a later one. */
+static void tell_peer(plait_task_t *task)
+{
+    plait_session_t *session = task->session;
+
+    if ((task->flags & PLAIT_TASK_LISTED) != 0) {
+        plait_exchange_answer(session, task->id, PLAIT_ERR_WITHDRAWN, 0);
+        /* Until the target has seen that, the access may still be applied. */
+        if (is_one_sided(task)) {
+            session->blind_seq = session->posted_seq = session->records.numbered;
+        }
+    } else if (task->stage == PLAIT_STAGE_QUEUED && (task->flags & PLAIT_TASK_BEGUN) != 0) {
+        plait_record_send(session, PLAIT_RECORD_MORE, PLAIT_MORE_ABORT, 0, 0);
+    } else if (task->stage == PLAIT_STAGE_ASSEMBLING) {
+        plait_letter_free(session->assembly, PLAIT_ERR_WITHDRAWN);
+    }
+    plait_session_wake(session);
+}
+
+void plait_task_abort(plait_task_t *task, plait_status_t status)
+{
+    plait_session_t *session = task->session;
+    bool forces_close = task->kind == PLAIT_TASK_CLOSE;
+
+    if (task->stage == PLAIT_STAGE_POSTED) {
+        plait_match_unpost(task);
+    } else if (session != NULL) {
+        tell_peer(task);
+    }
+    plait_task_finish(task, status,
+                      (task->flags & PLAIT_TASK_BEGUN) != 0 ? PLAIT_EFFECT_MAYBE
+                                                            : PLAIT_EFFECT_NONE);
+    if (forces_close && session != NULL) {
+        plait_close_force(session);
+    }
+}
+
+/* Returns whether there was anything to cancel. */
+static bool cancel(plait_op_t *op, bool only_posted)
+{
+    plait_task_t *task = (plait_task_t *)op;
+
+    if (plait_op_status(op) != PLAIT_PENDING) {
+        return false;
+    }
+    plait_worker_t *worker = task->worker;
+
+    plait_worker_enter(worker);
+    bool wanted =
+        only_posted ? task->stage == PLAIT_STAGE_POSTED : task->stage != PLAIT_STAGE_FINISHED;
+
+    if (wanted) {
+        task->callback = only_posted ? NULL : task->callback;
+        plait_task_abort(task, PLAIT_ERR_CANCELED);
+    }
+    plait_worker_leave(worker);
+    return wanted;
+}
+
+void plait_op_cancel(plait_op_t *op)
+{
+    cancel(op, false);
+}
+
+bool plait_op_retract(plait_op_t *op)
+{
+    return cancel(op, true);
+}

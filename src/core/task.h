@@ -1,0 +1,195 @@
+/* Tasks: the inside of an operation, whether the application or Plait owns its storage. */
+#ifndef PLAIT_CORE_TASK_H
+#define PLAIT_CORE_TASK_H
+
+#include "base/ranges.h"
+#include "core/buffer.h"
+#include "core/worker/worker.h"
+
+typedef enum plait_task_kind {
+    PLAIT_TASK_TAG_SEND,
+    PLAIT_TASK_AM_SEND,
+    PLAIT_TASK_STREAM_SEND,
+    PLAIT_TASK_PUT,
+    PLAIT_TASK_GET,
+    PLAIT_TASK_ATOMIC,
+    PLAIT_TASK_FENCE,
+    PLAIT_TASK_FLUSH,
+    /* The kinds above pass through a session's queue, and a graceful close waits for them. */
+    PLAIT_TASK_RECV,
+    PLAIT_TASK_STREAM_RECV,
+    PLAIT_TASK_SERVE, /* the target's half of a bulk put or get */
+    PLAIT_TASK_CLOSE,
+    PLAIT_TASK_WORKER_FLUSH
+} plait_task_kind_t;
+
+/* What a task waits for. A session has one list for each of its stages. */
+typedef enum plait_stage {
+    PLAIT_STAGE_QUEUED,     /* its turn, credit, room, or a fence */
+    PLAIT_STAGE_PARKED,     /* stream credit, out of the queue's way */
+    PLAIT_STAGE_HELD_BACK,  /* its records to reach a lane */
+    PLAIT_STAGE_AWAITING,   /* the peer's answer */
+    PLAIT_STAGE_SOURCING,   /* a lane to take its chunks */
+    PLAIT_STAGE_PACKING,    /* room for its packed pieces */
+    PLAIT_STAGE_SINKING,    /* chunks or packed pieces */
+    PLAIT_STAGE_READING,    /* progress, to read the peer's buffer */
+    PLAIT_STAGE_ASSEMBLING, /* the rest of an eager message */
+    PLAIT_STAGE_STREAMING,  /* stream bytes */
+    PLAIT_STAGE_CONFIRMING, /* the peer to confirm a record number */
+    PLAIT_STAGE_CLOSING,    /* the session's other tasks */
+    PLAIT_SESSION_STAGES,
+    PLAIT_STAGE_POSTED = PLAIT_SESSION_STAGES, /* a match */
+    PLAIT_STAGE_LOOSE,                         /* on no list */
+    PLAIT_STAGE_FINISHED
+} plait_stage_t;
+
+/* Above the PLAIT_OP_* flags. */
+enum {
+    PLAIT_TASK_POSTING = 1 << 16, /* its post has not returned, so it must not call back */
+    PLAIT_TASK_POOLED = 1 << 17,  /* Plait's own storage */
+    PLAIT_TASK_BEGUN = 1 << 18,   /* some of it has been numbered or written */
+    PLAIT_TASK_LISTED = 1 << 19,  /* in the worker's exchanges */
+    PLAIT_TASK_SOURCE = 1 << 20,  /* answers PULL */
+    PLAIT_TASK_PACKED = 1 << 21,  /* a sink of DATA records */
+    PLAIT_TASK_BOUNCED = 1 << 22, /* a sink that unpacks `owned` at the end */
+    PLAIT_TASK_USER_FLAGS = (1 << 8) - 1
+};
+
+typedef struct plait_task {
+    /* The head of plait_op_t. */
+    plait_status_t status;
+    plait_effect_t effect;
+    uint64_t tag;
+    size_t length;
+    void *user;
+
+    plait_call_t call; /* its link also puts the task on its stage's list */
+    plait_op_callback_t callback;
+    plait_worker_t *worker;
+    plait_session_t *session;
+    uint8_t kind;
+    uint8_t stage;
+    int8_t result; /* the status to report; before the end, a failure that is kept for it */
+    uint32_t flags;
+    plait_buffer_t buffer;
+    plait_entry_t entry; /* in posted receives or in exchanges */
+    plait_timer_t deadline;
+
+    /* From here to the union, valid once it has a session. */
+    uint64_t id;
+    size_t offset;         /* bytes done, where they go in order */
+    size_t total;          /* bytes to move */
+    plait_ranges_t ranges; /* a sink's missing bytes, or a source's unsent ones */
+    void *owned;           /* freed at the end */
+    const uint8_t *header; /* of an active message or a notice */
+    uint16_t header_length;
+
+    union {
+        struct {
+            uint64_t mask;
+            uint64_t order;
+        } posted;
+        struct {
+            uint8_t key[PLAIT_UCT_KEY_SIZE];
+            size_t length; /* of the message, which may not all fit */
+            const plait_codec_t *codec;
+            void *state;
+        } sink;
+        struct {
+            uint64_t seq;
+            plait_uct_memory_t *exposed;
+            plait_iface_t *exposer;
+        } send;
+        struct {
+            plait_wire_key_t key;
+            plait_wire_extent_t extent;
+            union {
+                plait_wire_atomic_t atomic;
+                struct iovec only; /* a served task's memory, if it is one piece */
+                struct {
+                    const plait_wire_extent_t *extents;
+                    size_t extent_count;
+                };
+            };
+        } access;
+        struct {
+            uint64_t seq;
+            struct plait_task *parent;
+            plait_list_t family; /* a worker flush and the endpoint flushes that it waits for */
+        } flush;
+    };
+} plait_task_t;
+
+_Static_assert(sizeof(plait_task_t) <= sizeof(plait_op_t), "a task fits an operation");
+_Static_assert(offsetof(plait_task_t, call) == offsetof(plait_op_t, opaque), "the heads agree");
+
+static inline plait_task_t *plait_task_at(plait_list_t *link)
+{
+    return plait_container_of(link, plait_task_t, call.link);
+}
+
+/* The first task of a stage's list, or NULL. */
+static inline plait_task_t *plait_task_first(plait_list_t *list)
+{
+    return plait_list_empty(list) ? NULL : plait_task_at(list->next);
+}
+
+const plait_op_params_t *plait_op_params_convert(const plait_op_params_t *params,
+                                                 plait_op_params_t *storage);
+
+/* The parameters in this release's form, or NULL with the last error set. */
+static inline const plait_op_params_t *plait_op_params(const plait_op_params_t *params,
+                                                       plait_op_params_t *storage)
+{
+    static const plait_op_params_t defaults = {.size = sizeof defaults};
+
+    if (params == NULL) {
+        return &defaults;
+    }
+    return params->size == sizeof *params ? params : plait_op_params_convert(params, storage);
+}
+
+/* The outcome of a post that ended without becoming a task. Either pointer may be NULL. */
+static inline plait_status_t plait_op_end(plait_op_t *op, const plait_op_params_t *params,
+                                          plait_status_t status, size_t length)
+{
+    if (op != NULL) {
+        op->effect = status == PLAIT_OK ? PLAIT_EFFECT_DONE : PLAIT_EFFECT_NONE;
+        op->tag = 0;
+        op->length = length;
+        op->user = params != NULL ? params->user : NULL;
+        op->status = status;
+    }
+    return status;
+}
+
+/* Makes a task in `op`, or in pooled storage if that is NULL. The post ends with
+ * plait_task_posted(). Only pooled storage can fail, with the last error set. */
+plait_task_t *plait_task_begin(plait_worker_t *worker, plait_task_kind_t kind,
+                               const plait_op_params_t *params, plait_op_t *op);
+
+/* Returns the post's outcome. The task must not be touched afterwards. */
+plait_status_t plait_task_posted(plait_task_t *task, const plait_op_params_t *params);
+
+void plait_task_attach(plait_task_t *task, plait_session_t *session);
+void plait_task_move(plait_task_t *task, plait_stage_t stage);
+
+/* A new id for an exchange that this side starts. */
+static inline uint64_t plait_task_new_id(plait_task_t *task)
+{
+    task->id = task->worker->last_id += 2;
+    return task->id;
+}
+
+/* Lets the peer's records and chunks find the task by its id. */
+void plait_task_list(plait_task_t *task);
+void plait_task_unlist(plait_task_t *task);
+plait_task_t *plait_task_find(plait_session_t *session, uint64_t id);
+
+/* Ends the task and cuts every tie to its buffers. */
+void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect);
+
+/* Ends the task early, from any stage, and tells the peer what it must know. */
+void plait_task_abort(plait_task_t *task, plait_status_t status);
+
+#endif

@@ -1,0 +1,239 @@
+/* Everything that crosses the wire. All of it is little-endian, unpadded and unaligned. */
+#ifndef PLAIT_CORE_WIRE_H
+#define PLAIT_CORE_WIRE_H
+
+#include "base/random.h"
+#include <plait/uct.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wire structures are used in place");
+
+#define PLAIT_WIRE __attribute__((packed))
+#define PLAIT_WIRE_MAGIC UINT32_C(0x74616c50) /* "Plat" */
+#define PLAIT_WIRE_VERSION 1
+
+/* ---- Packets: handshakes, addresses and keys. A prefix, then fields in any order. ---- */
+
+typedef enum plait_packet_kind {
+    PLAIT_PACKET_ADDRESS = 1,
+    PLAIT_PACKET_KEY,
+    PLAIT_PACKET_HELLO,
+    PLAIT_PACKET_ACCEPT,
+    PLAIT_PACKET_CONFIRM,
+    PLAIT_PACKET_REFUSE
+} plait_packet_kind_t;
+
+/* The same in every version. */
+typedef struct PLAIT_WIRE plait_prefix {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t kind;
+    uint32_t length; /* of the whole packet */
+} plait_prefix_t;
+
+/* An unknown field is skipped. A structure in a field may be longer or shorter than the reader's;
+ * what is absent reads as zero. */
+typedef struct PLAIT_WIRE plait_field {
+    uint16_t type;
+    uint16_t length; /* of the value that follows */
+} plait_field_t;
+
+typedef enum plait_field_type {
+    PLAIT_FIELD_PROOF = 1, /* last in a handshake: a keyed hash of all that precedes it */
+    PLAIT_FIELD_SECRET,    /* a worker's in an address; an endpoint's, masked, in a handshake */
+    PLAIT_FIELD_OFFER,     /* holds WORKER, HOST, and each TRANSPORT followed by its DEVICEs */
+    PLAIT_FIELD_WORKER,
+    PLAIT_FIELD_HOST,
+    PLAIT_FIELD_TRANSPORT, /* plait_wire_transport_t; NAME follows */
+    PLAIT_FIELD_DEVICE,    /* plait_wire_device_t; NAME and ADDRESS follow */
+    PLAIT_FIELD_NAME,
+    PLAIT_FIELD_ADDRESS,
+    PLAIT_FIELD_DIAL,
+    PLAIT_FIELD_ORIGIN,
+    PLAIT_FIELD_GREETING,
+    PLAIT_FIELD_REGION,
+    PLAIT_FIELD_SHARED /* a transport's key to allocated memory; NAME has the transport */
+} plait_field_type_t;
+
+typedef struct PLAIT_WIRE plait_wire_worker {
+    uint64_t id;
+    uint64_t context;
+    uint32_t eager_limit; /* zero leaves it to the transports */
+    uint8_t max_lanes;
+} plait_wire_worker_t;
+
+typedef struct PLAIT_WIRE plait_wire_transport {
+    uint32_t eager_limit;
+    uint8_t priority;
+    uint8_t local;
+} plait_wire_transport_t;
+
+typedef struct PLAIT_WIRE plait_wire_device {
+    uint64_t network;
+    uint32_t bandwidth_mbps;
+    uint8_t flags;
+} plait_wire_device_t;
+
+#define PLAIT_SLOT_ANY 0xff  /* in HELLO: the acceptor finds the lane from the devices */
+#define PLAIT_SLOT_NONE 0xfe /* in ACCEPT: the channel serves this handshake alone */
+#define PLAIT_ORDINAL_CM (UINT64_C(1) << 63) /* set in the ordinals of listeners' sessions */
+
+/* Who speaks to whom about which lane, in every handshake packet. */
+typedef struct PLAIT_WIRE plait_wire_dial {
+    uint64_t from; /* worker ids; `to` is zero in a first HELLO to a listener */
+    uint64_t to;
+    uint64_t ordinal;
+    uint64_t from_token; /* the two ends of the session; `to_token` is zero in a first HELLO */
+    uint64_t to_token;
+    uint64_t incarnation; /* of two lanes for one slot, the higher wins */
+    uint64_t nonce;
+    uint64_t echo;  /* the other side's nonce, once known */
+    int16_t status; /* of a refusal */
+    uint8_t slot;
+    uint8_t translated; /* in ACCEPT: the channel passes a NAT or proxy */
+} plait_wire_dial_t;
+
+/* The dialler's end of the channel, as it sees it. */
+typedef struct PLAIT_WIRE plait_wire_origin {
+    uint8_t ip[16];
+    uint16_t port;
+    uint8_t usable; /* the dialler's settings let this channel carry data */
+    char device[PLAIT_NAME_SIZE];
+} plait_wire_origin_t;
+
+typedef struct PLAIT_WIRE plait_wire_key {
+    uint64_t region; /* a generation: never used twice by a context */
+    uint64_t secret;
+} plait_wire_key_t;
+
+typedef struct PLAIT_WIRE plait_wire_region {
+    uint64_t context;
+    plait_wire_key_t key;
+    uint64_t address;
+    uint64_t length;
+    uint8_t access;
+} plait_wire_region_t;
+
+/* ---- Frames: all that follows the handshake ---- */
+
+#define PLAIT_MAX_FRAME PLAIT_UCT_MIN_FRAME /* of a packet, and of any frame but a chunk */
+#define PLAIT_FRAGMENT 8192                 /* payload in one record */
+
+typedef enum plait_frame_type {
+    /* Not numbered, and sent on any lane: */
+    PLAIT_FRAME_ACK,
+    PLAIT_FRAME_CHUNK, /* plait_wire_chunk_t, bulk data */
+    /* Records: */
+    PLAIT_RECORD_TAG,     /* tag, payload: a whole message */
+    PLAIT_RECORD_AM,      /* id as a tag, `aux` bytes of header, payload: a whole message */
+    PLAIT_RECORD_MESSAGE, /* plait_wire_message_t, `aux` bytes of header, payload or key */
+    PLAIT_RECORD_MORE,    /* more payload of the last MESSAGE */
+    PLAIT_RECORD_STREAM,  /* payload */
+    PLAIT_RECORD_PULL,    /* id, the ranges that the sink lacks */
+    PLAIT_RECORD_DATA,    /* id, the next piece of a packed rendezvous */
+    PLAIT_RECORD_DONE,    /* id, any result; `aux` is the negated status. Ends an exchange */
+    PLAIT_RECORD_PUT,     /* plait_wire_access_t, payload */
+    PLAIT_RECORD_GET,     /* plait_wire_access_t; `aux` is the length */
+    PLAIT_RECORD_ATOMIC,  /* plait_wire_access_t, plait_wire_atomic_t */
+    PLAIT_RECORD_SYNC,    /* asks for a NOP, which confirms all before it */
+    PLAIT_RECORD_NOP,
+    PLAIT_RECORD_WANT,      /* the credit that a tagged message needs */
+    PLAIT_RECORD_CREDIT,    /* the new total for account `aux` */
+    PLAIT_RECORD_LANE_DOWN, /* the incarnation that was closed in slot `aux` */
+    PLAIT_RECORD_BYE,
+    PLAIT_FRAME_TYPES
+} plait_frame_type_t;
+
+enum { /* flags of MESSAGE */
+    PLAIT_MESSAGE_TAG = 0,
+    PLAIT_MESSAGE_AM = 1,
+    PLAIT_MESSAGE_PUT = 2, /* the header is a key, and the payload a list of extents */
+    PLAIT_MESSAGE_GET = 3,
+    PLAIT_MESSAGE_KIND = 3,
+    PLAIT_MESSAGE_PACKED = 1 << 2,
+    PLAIT_MESSAGE_RENDEZVOUS = 1 << 3,
+    PLAIT_MESSAGE_READABLE = 1 << 4 /* the key of the local transport follows the header */
+};
+
+enum {
+    PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
+    PLAIT_DONE_UNTOUCHED = 1, /* it failed before it had any effect */
+    PLAIT_CREDIT_ANSWER = 1,  /* to WANT, and enough */
+    PLAIT_CREDIT_REFUSAL = 2, /* to WANT, at the cap */
+    PLAIT_BYE_GONE = 1,       /* the sender does not receive any more, either */
+    PLAIT_LANE_DOWN_RETIRED = 1
+};
+
+typedef struct PLAIT_WIRE plait_frame {
+    uint32_t length; /* of the whole frame */
+    uint8_t type;
+    uint8_t flags;
+    uint16_t aux;
+    uint32_t seq; /* the low half of a record's number, which starts at 1 */
+    uint32_t ack; /* the low half of the last record that the sender has executed */
+} plait_frame_t;
+
+/* An id names an exchange. Its starter uses an even id and the other side the next odd one; the
+ * wire carries the reader's form. Ids 0 and 1 mean that no reply is wanted. */
+typedef struct PLAIT_WIRE plait_wire_word {
+    uint64_t value;
+} plait_wire_word_t;
+
+typedef struct PLAIT_WIRE plait_wire_chunk {
+    plait_frame_t frame;
+    uint64_t id;
+    uint64_t offset;
+} plait_wire_chunk_t;
+
+typedef struct PLAIT_WIRE plait_wire_message {
+    uint64_t tag;
+    uint64_t length;
+    uint64_t id;
+} plait_wire_message_t;
+
+typedef struct PLAIT_WIRE plait_wire_extent {
+    uint64_t start;
+    uint64_t length;
+} plait_wire_extent_t;
+
+typedef struct PLAIT_WIRE plait_wire_access {
+    uint64_t id;
+    plait_wire_key_t key;
+    uint64_t address;
+} plait_wire_access_t;
+
+typedef struct PLAIT_WIRE plait_wire_atomic {
+    uint64_t value;
+    uint64_t compare;
+    uint8_t kind;
+    uint8_t width;
+} plait_wire_atomic_t;
+
+_Static_assert(sizeof(plait_prefix_t) == 12 && sizeof(plait_field_t) == 4, "wire version 1");
+_Static_assert(sizeof(plait_wire_dial_t) == 68 && sizeof(plait_frame_t) == 16, "wire version 1");
+_Static_assert(sizeof(plait_wire_chunk_t) == 32 && sizeof(plait_wire_access_t) == 32,
+               "wire version 1");
+_Static_assert(sizeof(plait_frame_t) + sizeof(plait_wire_access_t) + PLAIT_FRAGMENT <=
+                   PLAIT_MAX_FRAME,
+               "a record fits a frame");
+_Static_assert(PLAIT_MAX_ADDRESS + PLAIT_MAX_GREETING + 256 <= PLAIT_MAX_FRAME, "HELLO fits");
+
+/* Bytes from a peer, which are consumed from the front. */
+typedef struct plait_bytes {
+    const uint8_t *data;
+    size_t length;
+} plait_bytes_t;
+
+/* The next `length` bytes, or NULL if there are fewer. */
+static inline const void *plait_bytes_take(plait_bytes_t *bytes, size_t length)
+{
+    const uint8_t *taken = bytes->data;
+
+    if (length > bytes->length) {
+        return NULL;
+    }
+    bytes->data += length;
+    bytes->length -= length;
+    return taken;
+}
+
+#endif

@@ -1,0 +1,267 @@
+/* Creating, describing and destroying a worker. */
+#include "base/minmax.h"
+#include "base/sized.h"
+#include "core/connect/connect.h"
+#include "core/message/message.h"
+
+#define SPARE_TASKS 1024
+#define SPARE_LETTERS 8192
+#define SPARE_BLOCKS 160 /* a full window's worth */
+
+void plait_worker_warn(plait_worker_t *worker, const char *format, ...)
+{
+    bool quiet = worker->now < worker->quiet_until;
+    va_list args;
+
+    if (!quiet) {
+        worker->quiet_until = worker->now + PLAIT_SECOND;
+    }
+    va_start(args, format);
+    plait_logv(&worker->settings->log, quiet ? PLAIT_UCT_LOG_DEBUG : PLAIT_UCT_LOG_WARN, format,
+               args);
+    va_end(args);
+}
+
+static void init_containers(plait_worker_t *worker)
+{
+    plait_list_t *lists[] = {&worker->awake,
+                             &worker->calls,
+                             &worker->closed_lanes,
+                             &worker->ended_sessions,
+                             &worker->unused_listeners,
+                             &worker->posted_wild,
+                             &worker->posted_exact,
+                             &worker->unmatched,
+                             &worker->held_messages,
+                             &worker->eps,
+                             &worker->sessions,
+                             &worker->peers,
+                             &worker->configs,
+                             &worker->listeners,
+                             &worker->requests,
+                             &worker->strangers};
+
+    for (size_t i = 0; i < sizeof lists / sizeof(plait_list_t *); i++) {
+        plait_list_init(lists[i]);
+    }
+    plait_multimap_init(&worker->posted);
+    plait_multimap_init(&worker->unmatched_by_tag);
+    plait_multimap_init(&worker->exchanges);
+    plait_multimap_init(&worker->announced);
+    plait_multimap_init(&worker->eps_by_ordinal);
+    plait_multimap_init(&worker->peers_by_id);
+    worker->task_pool = (plait_pool_t){.item_size = sizeof(plait_op_t), .room = SPARE_TASKS};
+    worker->message_pool = (plait_pool_t){
+        .item_size = sizeof(plait_letter_t) + PLAIT_POOLED_LETTER_BYTES, .room = SPARE_LETTERS};
+    worker->block_pool = (plait_pool_t){.item_size = PLAIT_BLOCK_SIZE, .room = SPARE_BLOCKS};
+}
+
+static void free_worker(plait_worker_t *worker)
+{
+    plait_ifaces_close(worker);
+    if (worker->poller != NULL) {
+        plait_poller_destroy(worker->poller);
+    }
+    plait_pool_cleanup(&worker->task_pool);
+    plait_pool_cleanup(&worker->message_pool);
+    plait_pool_cleanup(&worker->block_pool);
+    plait_multimap_cleanup(&worker->posted);
+    plait_multimap_cleanup(&worker->unmatched_by_tag);
+    plait_multimap_cleanup(&worker->exchanges);
+    plait_multimap_cleanup(&worker->announced);
+    plait_multimap_cleanup(&worker->eps_by_ordinal);
+    plait_multimap_cleanup(&worker->peers_by_id);
+    pthread_mutex_destroy(&worker->lock);
+    free(worker->am_slots);
+    free(worker->address);
+    free(worker);
+}
+
+static void init_lock(plait_worker_t *worker)
+{
+    pthread_mutexattr_t attributes;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&worker->lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    worker->locked = worker->thread_mode == PLAIT_THREAD_MULTI || worker->settings->progress_thread;
+}
+
+plait_status_t plait_worker_create(plait_context_t *context,
+                                   const plait_worker_params_t *user_params,
+                                   plait_worker_t **result)
+{
+    plait_worker_params_t params;
+    plait_status_t status = plait_sized_read(&params, sizeof params, user_params);
+
+    if (status != PLAIT_OK) {
+        return status;
+    }
+    if (params.thread_mode > PLAIT_THREAD_MULTI) {
+        return plait_fail(PLAIT_ERR_INVALID, "%d is not a thread mode", (int)params.thread_mode);
+    }
+    plait_worker_t *worker = calloc(1, sizeof *worker);
+
+    if (worker == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a worker");
+    }
+    worker->context = context;
+    worker->settings = &context->registry.settings;
+    worker->thread_mode = params.thread_mode;
+    worker->now = plait_clock();
+    plait_random_init(&worker->random);
+    worker->id = plait_random_id(&worker->random);
+    worker->secret = plait_random_secret(&worker->random);
+    init_containers(worker);
+    init_lock(worker);
+
+    plait_status_t (*const steps[])(plait_worker_t *) = {plait_ifaces_open, plait_address_build,
+                                                         plait_thread_start};
+
+    status = plait_poller_create(&worker->poller);
+    for (size_t i = 0; status == PLAIT_OK && i < sizeof steps / sizeof *steps; i++) {
+        status = steps[i](worker);
+    }
+    if (status != PLAIT_OK) {
+        free_worker(worker);
+        return status;
+    }
+    *result = worker;
+    return PLAIT_OK;
+}
+
+/* Whether all but its goodbye is where closing the lanes cannot lose it. */
+static bool is_delivered(plait_session_t *session)
+{
+    const plait_records_t *records = &session->records;
+    plait_uct_health_t health = {0};
+
+    if (session->state != PLAIT_SESSION_JOINED || records->acked + 1 >= records->numbered) {
+        return true;
+    }
+    if (records->carrier == NULL || records->unsent > 0) {
+        return false;
+    }
+    if (records->carrier->ops->health != NULL) {
+        records->carrier->ops->health(records->carrier->uct, &health);
+    }
+    return health.backlog == 0;
+}
+
+/* Ends the sessions that are delivered, or all of them. Returns whether any is left. */
+static bool end_sessions(plait_worker_t *worker, bool all)
+{
+    bool left = false;
+
+    plait_list_for_each (link, &worker->sessions) {
+        plait_session_t *session = plait_container_of(link, plait_session_t, link);
+
+        if (all || is_delivered(session)) {
+            plait_session_end(session, PLAIT_ERR_CANCELED, "its worker was destroyed");
+        } else {
+            left = true;
+        }
+    }
+    return left;
+}
+
+static void linger(plait_worker_t *worker)
+{
+    uint64_t deadline = plait_sum(plait_clock(), worker->settings->linger_ns);
+
+    plait_list_for_each (link, &worker->sessions) {
+        plait_close_abandon(plait_container_of(link, plait_session_t, link));
+    }
+    while (end_sessions(worker, plait_clock() >= deadline)) {
+        worker->poll_now = true;
+        if (plait_worker_turn(worker) == 0 && plait_worker_prepare_sleep(worker)) {
+            plait_poller_take_signal(worker->poller);
+            plait_poller_sleep(worker->poller, 1);
+        }
+    }
+}
+
+static void cancel_receives(plait_list_t *list)
+{
+    while (!plait_list_empty(list)) {
+        plait_task_abort(plait_task_first(list), PLAIT_ERR_CANCELED);
+    }
+}
+
+static void free_letters(plait_list_t *list)
+{
+    while (!plait_list_empty(list)) {
+        plait_letter_free(plait_letter_at(list->next), PLAIT_OK);
+    }
+}
+
+void plait_worker_destroy(plait_worker_t *worker)
+{
+    if (worker == NULL) {
+        return;
+    }
+    plait_thread_stop(worker);
+    worker->closing = true;
+    worker->armed = false;
+    cancel_receives(&worker->posted_exact);
+    cancel_receives(&worker->posted_wild);
+    linger(worker);
+    worker->phase = PLAIT_WORKER_FOREGROUND;
+    plait_worker_run_calls(worker);
+
+    free_letters(&worker->unmatched);
+    free_letters(&worker->held_messages);
+    plait_listeners_cleanup(worker);
+    while (!plait_list_empty(&worker->strangers)) {
+        plait_lane_close(plait_lane_at(worker->strangers.next), false);
+    }
+    plait_worker_reap(worker);
+    plait_eps_cleanup(worker);
+    plait_peers_cleanup(worker);
+    plait_configs_cleanup(worker);
+    free_worker(worker);
+}
+
+plait_status_t plait_worker_query(plait_worker_t *worker, plait_worker_info_t *info)
+{
+    plait_worker_enter(worker);
+    plait_worker_info_t ours = {.id = worker->id,
+                                .thread_mode = worker->thread_mode,
+                                .address = worker->address,
+                                .address_length = worker->address_length,
+                                .fd = plait_poller_fd(worker->poller),
+                                .unmatched_bytes = worker->unmatched_bytes};
+
+    plait_worker_leave(worker);
+    return plait_sized_write(info, &ours, sizeof ours);
+}
+
+plait_status_t plait_worker_traffic(plait_worker_t *worker, unsigned index,
+                                    plait_traffic_info_t *info)
+{
+    if (index > worker->self_index) {
+        return plait_fail(PLAIT_ERR_NOT_FOUND, "there is no transport number %u", index);
+    }
+    plait_worker_enter(worker);
+    const plait_iface_t *iface = &worker->ifaces[index];
+    plait_traffic_info_t ours = {.transport = iface->component->name,
+                                 .counters = iface->past,
+                                 .direct_bytes = iface->direct_bytes};
+
+    plait_list_for_each (link, &worker->sessions) {
+        plait_session_count(plait_container_of(link, plait_session_t, link), iface, &ours.counters);
+    }
+    plait_worker_leave(worker);
+    return plait_sized_write(info, &ours, sizeof ours);
+}
+
+void plait_worker_lock(plait_worker_t *worker)
+{
+    plait_worker_enter(worker);
+}
+
+void plait_worker_unlock(plait_worker_t *worker)
+{
+    plait_worker_leave(worker);
+}

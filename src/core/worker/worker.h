@@ -1,0 +1,197 @@
+/* A worker: the unit of progress, matching and locking. */
+#ifndef PLAIT_CORE_WORKER_H
+#define PLAIT_CORE_WORKER_H
+
+#include "base/poller.h"
+#include "base/pool.h"
+#include "base/timer.h"
+#include "core/context.h"
+#include "core/wire.h"
+
+typedef struct plait_session plait_session_t;
+typedef struct plait_lane plait_lane_t;
+
+/* A component as one worker has opened it. */
+typedef struct plait_iface {
+    plait_uct_host_t host;
+    plait_worker_t *worker;
+    const plait_uct_component_t *component;
+    plait_uct_iface_t *uct; /* NULL if it would not open */
+    plait_uct_device_t *devices;
+    unsigned device_count;
+    plait_counters_t past;       /* of sessions that are gone */
+    plait_counters_t handshakes; /* of lanes before they are live, which are not reported */
+    uint64_t direct_bytes;
+} plait_iface_t;
+
+/* Something to tell the application, at the end of a progress call. */
+typedef struct plait_call {
+    plait_list_t link;
+    void (*run)(struct plait_call *call);
+} plait_call_t;
+
+typedef struct plait_am_slot {
+    plait_am_handler_t handler;
+    void *user;
+} plait_am_slot_t;
+
+typedef enum plait_worker_phase {
+    PLAIT_WORKER_OUTSIDE,    /* not in progress */
+    PLAIT_WORKER_FOREGROUND, /* in the application's progress call */
+    PLAIT_WORKER_BACKGROUND  /* in the progress thread's, which runs no callback */
+} plait_worker_phase_t;
+
+/* Two ways to take in a same-host rendezvous, and what a MiB has lately cost by each. */
+typedef struct plait_copy_costs {
+    uint64_t read_ns;
+    uint64_t ring_ns;
+    unsigned transfers;
+} plait_copy_costs_t;
+
+struct plait_worker {
+    bool locked; /* whether `lock` is used */
+    bool poll_now;
+    bool armed;   /* the application may be asleep */
+    bool stirred; /* the progress thread has worked since the application last armed */
+    bool closing;
+    plait_worker_phase_t phase;
+    uint64_t round; /* counts progress calls */
+    uint64_t tick;  /* the coarse clock at the last poll */
+    uint64_t now;   /* the clock at the last poll */
+    unsigned idle_calls;
+    unsigned idle_limit;
+    unsigned handshakes; /* lanes that are neither live nor closed */
+    unsigned sleepers;
+
+    plait_list_t awake; /* sessions with work to do */
+    plait_list_t calls;
+    plait_list_t closed_lanes; /* these three wait until no component is on the stack */
+    plait_list_t ended_sessions;
+    plait_list_t unused_listeners;
+    plait_timers_t timers;
+
+    /* The transports in the registry's order, then the built-in one, then the CMs. */
+    plait_iface_t *ifaces;
+    unsigned iface_count;
+    unsigned self_index;
+
+    /* Tag matching. */
+    plait_multimap_t posted;   /* receives of an exact tag */
+    plait_list_t posted_exact; /* the same, as a list */
+    plait_list_t posted_wild;  /* the other receives */
+    uint64_t posted_count;     /* gives the two a common order */
+    plait_multimap_t unmatched_by_tag;
+    plait_list_t unmatched;
+    size_t unmatched_bytes;
+    uint64_t charged; /* against the cap: held or promised, beyond the sessions' allowances */
+
+    plait_am_slot_t *am_slots;
+    size_t am_slot_count;
+    size_t deferred_bytes; /* of active messages that the progress thread set aside */
+    plait_list_t held_messages;
+
+    /* Exchanges with peers, by id. */
+    plait_multimap_t exchanges;
+    plait_multimap_t announced; /* rendezvous that nothing receives yet */
+    uint64_t last_id;
+    plait_copy_costs_t copy_costs;
+
+    plait_pool_t task_pool;
+    plait_pool_t message_pool;
+    plait_pool_t block_pool;
+
+    plait_list_t eps;
+    plait_multimap_t eps_by_ordinal;
+    plait_list_t sessions;
+    plait_list_t peers;
+    plait_multimap_t peers_by_id;
+    plait_list_t configs;
+    unsigned config_count;
+    plait_list_t listeners;
+    plait_list_t requests;
+    unsigned request_count;
+    plait_list_t strangers; /* accepted lanes that have not said HELLO */
+    unsigned stranger_count;
+    uint64_t quiet_until; /* no more warnings that a peer can provoke */
+
+    plait_context_t *context;
+    const plait_settings_t *settings;
+    plait_poller_t *poller;
+    plait_random_t random;
+    uint64_t id;
+    plait_secret_t secret;
+    uint8_t *address;
+    size_t address_length;
+    plait_bytes_t offer; /* within the address */
+    plait_thread_mode_t thread_mode;
+    pthread_mutex_t lock;
+    struct plait_thread *thread;
+};
+
+static inline void plait_worker_enter(plait_worker_t *worker)
+{
+    if (worker->locked) {
+        pthread_mutex_lock(&worker->lock);
+    }
+}
+
+static inline void plait_worker_leave(plait_worker_t *worker)
+{
+    if (worker->locked) {
+        pthread_mutex_unlock(&worker->lock);
+    }
+}
+
+/* Progress is needed, for a reason that no descriptor will report. */
+static inline void plait_worker_rouse(plait_worker_t *worker)
+{
+    if (worker->armed) {
+        worker->armed = false;
+        plait_poller_signal(worker->poller);
+    }
+}
+
+static inline void plait_worker_call(plait_worker_t *worker, plait_call_t *call,
+                                     void (*run)(plait_call_t *call))
+{
+    call->run = run;
+    plait_list_append(&worker->calls, &call->link);
+    plait_worker_rouse(worker);
+}
+
+/* Sets the timer, unless it is set to expire sooner. */
+static inline void plait_worker_timer(plait_worker_t *worker, plait_timer_t *timer, uint64_t when)
+{
+    plait_timer_set(&worker->timers, timer, when);
+    if (worker->armed) {
+        plait_poller_alarm(worker->poller, when);
+    }
+}
+
+/* A warning that a peer can provoke: at most one a second, and the others at debug level. */
+void plait_worker_warn(plait_worker_t *worker, const char *format, ...) PLAIT_PRINTF(2, 3);
+
+/* iface.c */
+plait_status_t plait_ifaces_open(plait_worker_t *worker);
+void plait_ifaces_close(plait_worker_t *worker);
+
+/* The open transport of this name, or NULL. */
+plait_iface_t *plait_iface_find(plait_worker_t *worker, const char *name);
+
+/* progress.c */
+
+/* All of progress but the callbacks. */
+unsigned plait_worker_turn(plait_worker_t *worker);
+unsigned plait_worker_run_calls(plait_worker_t *worker);
+
+/* Frees what was closed. No component may be on the stack. */
+void plait_worker_reap(plait_worker_t *worker);
+
+/* Arms the transports and the alarm. False if there is work now. */
+bool plait_worker_prepare_sleep(plait_worker_t *worker);
+
+/* thread.c */
+plait_status_t plait_thread_start(plait_worker_t *worker);
+void plait_thread_stop(plait_worker_t *worker);
+
+#endif
