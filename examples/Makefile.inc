@@ -1,0 +1,8 @@
+# The examples are built, so that the tests can run them, but not installed.
+noinst_PROGRAMS += examples/hello examples/client_server examples/kv_cache
+examples_hello_SOURCES = examples/hello.c
+examples_hello_LDADD = libplait.la
+examples_client_server_SOURCES = examples/client_server.c examples/example.h
+examples_client_server_LDADD = libplait.la
+examples_kv_cache_SOURCES = examples/kv_cache.c examples/example.h
+examples_kv_cache_LDADD = libplait.la

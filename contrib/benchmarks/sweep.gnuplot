@@ -1,0 +1,26 @@
+# Draws sweep-TLS.dat as sweep-TLS.svg: latency and bandwidth against size.
+set terminal svg size 960,400 font "sans-serif,13" background "white"
+set output "sweep-".tls.".svg"
+set datafile separator tab
+set multiplot layout 1,2 title "ucx\\_perftest over ".tls
+
+set logscale x 2
+set xtics 1, 32
+set format x "%.0b %BB"
+set xlabel "message size"
+set autoscale xfix
+set grid linecolor "#dddddd"
+set key top left reverse Left autotitle columnheader
+set style data linespoints
+set linetype 1 linecolor "#0072b2" linewidth 2.5 pointtype 7 pointsize 0.5
+set linetype 2 linecolor "#d55e00" linewidth 1.5 pointtype 5 pointsize 0.4
+set linetype 3 linecolor "#777777" linewidth 1.5 pointtype 9 pointsize 0.5
+data = "sweep-".tls.".dat"
+
+set logscale y
+set ylabel "latency, µs (lower is better)"
+plot for [who = 2:4] data index 0 using 1:who
+
+unset logscale y
+set ylabel "bandwidth, GiB/s (higher is better)"
+plot for [who = 2:4] data index 1 using 1:(column(who) / 1024) title columnheader(who)

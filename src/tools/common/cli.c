@@ -1,0 +1,229 @@
+/* Messages, numbers and the clock, as the tools' users see them. */
+#include "cli.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <time.h>
+#include <wchar.h>
+#include <wctype.h>
+
+typedef struct unit {
+    const char *name;
+    double scale;
+} unit_t;
+
+static const char *program_name;
+static bool status_shown;
+
+void cli_start(const char *program)
+{
+    program_name = program;
+    (void)setlocale(LC_CTYPE, "");
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+}
+
+__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
+{
+    char line[4096];
+
+    (void)vsnprintf(line, sizeof(line), format, arguments);
+    (void)fprintf(stderr, "%s%s: %s\n", status_shown ? "\r\033[K" : "", program_name, line);
+    status_shown = false;
+}
+
+void cli_say(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+}
+
+void cli_die(cli_exit_t code, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+    if (code == CLI_USAGE) {
+        (void)fprintf(stderr, "Try '%s --help'.\n", program_name);
+    }
+    exit((int)code);
+}
+
+void cli_check(plait_status_t status)
+{
+    if (status < PLAIT_OK) {
+        cli_die(CLI_FAILED, "%s", plait_last_error());
+    }
+}
+
+void cli_bad_option(int result, char *const *argv)
+{
+    const char letter[] = {'-', (char)optopt, '\0'};
+    const char *word = argv[optind - 1];
+    bool whole = result == ':' || optopt == 0 || (strncmp(word, "--", 2) == 0 && strchr(word, '='));
+
+    cli_die(CLI_USAGE, result == ':' ? "option '%s' needs a value" : "unknown option '%s'",
+            cli_escape(whole ? word : letter).text);
+}
+
+void cli_status(const char *line)
+{
+    (void)fprintf(stderr, "\r%s\033[K", line);
+    status_shown = line[0] != '\0';
+}
+
+void *cli_alloc(size_t count, size_t size)
+{
+    void *memory = calloc(count > 0 ? count : 1, size);
+
+    if (memory == NULL) {
+        cli_die(CLI_FAILED, "out of memory for %s", cli_size(count * size).text);
+    }
+    return memory;
+}
+
+cli_text_t cli_escape(const char *text)
+{
+    enum {
+        RESERVE = 16
+    }; /* for one character, the dots and the terminator */
+    cli_text_t out = {{0}};
+    size_t used = 0;
+
+    while (*text != '\0' && used < sizeof(out.text) - RESERVE) {
+        mbstate_t state = {0};
+        wchar_t character = 0;
+        size_t length = mbrtowc(&character, text, strnlen(text, MB_CUR_MAX), &state);
+
+        if (length <= MB_CUR_MAX && iswprint((wint_t)character)) {
+            memcpy(out.text + used, text, length);
+            used += length;
+            text += length;
+        } else {
+            used += (size_t)snprintf(out.text + used, RESERVE, "\\x%02x", (unsigned char)*text++);
+        }
+    }
+    if (*text != '\0') {
+        memcpy(out.text + used, "...", sizeof("..."));
+    }
+    return out;
+}
+
+cli_text_t cli_size(uint64_t bytes)
+{
+    static const char *const names[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    cli_text_t out;
+    unsigned power = 0;
+
+    while (bytes >> (10 * power) >= 1024) {
+        power++;
+    }
+    uint64_t unit = UINT64_C(1) << (10 * power);
+    (void)snprintf(out.text, sizeof(out.text), "%.*f %s", bytes % unit != 0,
+                   (double)bytes / (double)unit, names[power]);
+    return out;
+}
+
+/* The number in `text` times its unit, or -1. The table ends with a NULL name. */
+static double parse_scaled(const char *text, const unit_t *units)
+{
+    char *rest = NULL;
+    double number = strtod(text, &rest);
+
+    if (rest == text || !(number >= 0)) {
+        return -1;
+    }
+    while (isspace((unsigned char)*rest)) {
+        rest++;
+    }
+    size_t length = strlen(rest);
+    while (length > 0 && isspace((unsigned char)rest[length - 1])) {
+        length--;
+    }
+    for (; units->name != NULL; units++) {
+        if (strlen(units->name) == length && strncasecmp(rest, units->name, length) == 0) {
+            return number * units->scale;
+        }
+    }
+    return -1;
+}
+
+static bool whole_within(double value, uint64_t min, uint64_t max)
+{
+    return value >= (double)min && value <= (double)max && value == (double)(uint64_t)value;
+}
+
+uint64_t cli_parse_size(const char *option, const char *text, uint64_t max)
+{
+    static const unit_t units[] = {{"", 1},        {"b", 1},        {"k", 0x1p10},
+                                   {"kb", 0x1p10}, {"kib", 0x1p10}, {"m", 0x1p20},
+                                   {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30},
+                                   {"gb", 0x1p30}, {"gib", 0x1p30}, {NULL, 0}};
+    double value = parse_scaled(text, units);
+
+    if (!whole_within(value, 0, max)) {
+        cli_die(CLI_USAGE, "%s: '%s' is not a size of up to %s, such as 8, 4k or 1MiB", option,
+                cli_escape(text).text, cli_size(max).text);
+    }
+    return (uint64_t)value;
+}
+
+uint64_t cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max)
+{
+    static const unit_t units[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {NULL, 0}};
+    double value = parse_scaled(text, units);
+
+    if (!whole_within(value, min, max)) {
+        cli_die(CLI_USAGE, "%s: '%s' is not a whole number from %" PRIu64 " to %" PRIu64, option,
+                cli_escape(text).text, min, max);
+    }
+    return (uint64_t)value;
+}
+
+double cli_parse_seconds(const char *option, const char *text)
+{
+    static const unit_t units[] = {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"min", 60}, {NULL, 0}};
+    double value = parse_scaled(text, units);
+
+    if (value <= 0 || value > 24 * 3600) {
+        cli_die(CLI_USAGE, "%s: '%s' is not a time of up to a day, such as 200ms, 2s or 1min",
+                option, cli_escape(text).text);
+    }
+    return value;
+}
+
+plait_sockaddr_t cli_parse_address(const char *text)
+{
+    plait_sockaddr_t address;
+
+    if (plait_sockaddr_parse(text, &address) != PLAIT_OK) {
+        cli_die(CLI_USAGE, "%s", plait_last_error());
+    }
+    return address;
+}
+
+uint64_t cli_now_ns(void)
+{
+    struct timespec now;
+
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+double cli_seconds_since(uint64_t start_ns)
+{
+    return (double)(cli_now_ns() - start_ns) / 1e9;
+}

@@ -1,0 +1,220 @@
+/* Connects two copies of a tool, keeps strangers out, and reports on the lanes between them. */
+#include "peer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    STRANGERS_REPORTED = 10,
+    /* A client started in the same breath as its server gives it this long to listen. */
+    REDIAL_FOR_MS = 1000,
+    REDIAL_EVERY_MS = 50
+};
+
+static plait_ep_info_t query(const peer_t *peer)
+{
+    plait_ep_info_t info = {.size = sizeof(info)};
+
+    cli_check(plait_ep_query(peer->ep, &info));
+    return info;
+}
+
+const plait_ep_config_t *peer_config(const peer_t *peer)
+{
+    return query(peer).config;
+}
+
+static cli_text_t lane_name(const peer_t *peer, unsigned index)
+{
+    const plait_ep_config_t *config = peer_config(peer);
+    cli_text_t name;
+
+    if (index >= config->lane_count) {
+        (void)snprintf(name.text, sizeof(name.text), "lane %u", index);
+    } else if (config->lanes[index].roles & PLAIT_LANE_ROUTED) {
+        (void)snprintf(name.text, sizeof(name.text), "lane %u (%s routed)", index,
+                       config->lanes[index].transport);
+    } else {
+        const plait_lane_config_t *lane = &config->lanes[index];
+
+        (void)snprintf(name.text, sizeof(name.text), "lane %u (%s %s to %s)", index,
+                       lane->transport, lane->local_device, lane->remote_device);
+    }
+    return cli_escape(name.text);
+}
+
+static void on_error(plait_ep_t *ep, plait_status_t status, const char *reason, void *user)
+{
+    peer_t *peer = user;
+
+    (void)ep, (void)status, (void)reason;
+    peer->gone = true;
+}
+
+static void on_event(plait_ep_t *ep, const plait_event_t *event, void *user)
+{
+    peer_t *peer = user;
+    double seconds = cli_seconds_since(peer->start_ns);
+
+    (void)ep;
+    if (event->kind == PLAIT_EVENT_PEER_CLOSED) {
+        peer->gone = true;
+    } else if (peer->quiet || peer->gone) {
+        return;
+    } else if (event->kind == PLAIT_EVENT_LANE_UP) {
+        cli_say("%s is up at %.3f s", lane_name(peer, event->lane).text, seconds);
+    } else {
+        cli_say("%s is down at %.3f s: %s", lane_name(peer, event->lane).text, seconds,
+                event->why == PLAIT_OK ? "no longer needed" : plait_status_string(event->why));
+    }
+}
+
+static void open_worker(peer_t *peer)
+{
+    cli_check(plait_context_create(NULL, &peer->context));
+    cli_check(plait_worker_create(peer->context, NULL, &peer->worker));
+}
+
+static plait_status_t open_ep(peer_t *peer, plait_ep_params_t params)
+{
+    params.size = sizeof(params);
+    params.on_error = on_error;
+    params.on_event = on_event;
+    params.user = peer;
+    peer->gone = false;
+    peer->start_ns = cli_now_ns();
+    return plait_ep_create(peer->worker, &params, &peer->ep);
+}
+
+static void step(const peer_t *peer)
+{
+    if (plait_worker_progress(peer->worker) == 0) {
+        (void)plait_worker_wait(peer->worker, -1);
+    }
+}
+
+static void on_request(plait_request_t *request, void *user)
+{
+    peer_t *peer = user;
+    plait_request_info_t info = {.size = sizeof(info)};
+    char client[PLAIT_SOCKADDR_TEXT];
+
+    cli_check(plait_request_query(request, &info));
+    (void)plait_sockaddr_format(&info.client, client);
+    if (peer->ep != NULL || info.greeting_length != strlen(peer->greeting) ||
+        memcmp(info.greeting, peer->greeting, info.greeting_length) != 0) {
+        if (!peer->quiet && peer->strangers++ < STRANGERS_REPORTED) {
+            cli_say("turned %s away: %s", client,
+                    peer->ep != NULL ? "busy with another" : "it is another program or version");
+        }
+        plait_request_reject(request);
+    } else if (open_ep(peer, (plait_ep_params_t){.request = request}) == PLAIT_OK) {
+        memcpy(peer->address, client, sizeof(client));
+    } else {
+        cli_say("cannot accept %s: %s", client, plait_last_error());
+        peer->ep = NULL;
+    }
+}
+
+const plait_sockaddr_t *peer_listen(peer_t *peer, const plait_sockaddr_t *address)
+{
+    plait_listener_params_t params =
+        PLAIT_INIT(params, .sockaddr = *address, .on_request = on_request, .user = peer);
+
+    open_worker(peer);
+    cli_check(plait_listener_create(peer->worker, &params, &peer->listener));
+    return plait_listener_sockaddr(peer->listener);
+}
+
+void peer_announce(const peer_t *peer)
+{
+    char text[PLAIT_SOCKADDR_TEXT];
+
+    cli_say("listening on %s",
+            plait_sockaddr_format(plait_listener_sockaddr(peer->listener), text));
+}
+
+void peer_accept(peer_t *peer)
+{
+    while (peer->ep == NULL) {
+        step(peer);
+    }
+}
+
+static plait_status_t dial(peer_t *peer, const plait_sockaddr_t *address)
+{
+    plait_ep_params_t params = {
+        .sockaddr = address, .greeting = peer->greeting, .greeting_length = strlen(peer->greeting)};
+
+    if (open_ep(peer, params) != PLAIT_OK) {
+        cli_die(CLI_PEER, "%s", plait_last_error());
+    }
+    while (query(peer).status == PLAIT_PENDING) {
+        step(peer);
+    }
+    return query(peer).status;
+}
+
+void peer_connect(peer_t *peer, const plait_sockaddr_t *address)
+{
+    (void)plait_sockaddr_format(address, peer->address);
+    if (address->v4.sin_port == 0) {
+        cli_die(CLI_USAGE, "cannot connect to port 0: give the port that the listener printed");
+    }
+    open_worker(peer);
+
+    plait_status_t status = dial(peer, address);
+    for (unsigned ms = 0; status == PLAIT_ERR_REFUSED && ms < REDIAL_FOR_MS;
+         ms += REDIAL_EVERY_MS) {
+        (void)plait_ep_close(peer->ep, NULL, NULL);
+        (void)usleep(REDIAL_EVERY_MS * 1000);
+        status = dial(peer, address);
+    }
+    if (status != PLAIT_OK) {
+        cli_die(CLI_PEER, "cannot connect to %s: %s%s", peer->address, peer_reason(peer, status),
+                status == PLAIT_ERR_REJECTED
+                    ? "\n  It may be busy with another client, or be another program or version."
+                    : "");
+    }
+}
+
+const char *peer_reason(const peer_t *peer, plait_status_t status)
+{
+    const char *reason = query(peer).reason;
+
+    if (reason[0] != '\0') {
+        return reason;
+    }
+    return plait_status_string(status < PLAIT_OK ? status : PLAIT_ERR_CLOSED);
+}
+
+bool peer_lane_used(const peer_t *peer, unsigned lane, plait_counters_t *counters)
+{
+    return plait_ep_counters(peer->ep, lane, counters) == PLAIT_OK &&
+           (counters->bytes_sent | counters->bytes_received | counters->failovers) != 0;
+}
+
+void peer_print_lanes(const peer_t *peer)
+{
+    plait_counters_t counters;
+
+    for (unsigned lane = 0; !peer->quiet && lane < peer_config(peer)->lane_count; lane++) {
+        if (peer_lane_used(peer, lane, &counters)) {
+            cli_say("%s: %" PRIu64 " bytes sent, %" PRIu64 " received, %" PRIu64
+                    " replays, %" PRIu64 " failovers",
+                    lane_name(peer, lane).text, counters.bytes_sent, counters.bytes_received,
+                    counters.replays, counters.failovers);
+        }
+    }
+}
+
+void peer_close(peer_t *peer, uint32_t flags)
+{
+    plait_op_params_t params = PLAIT_INIT(params, .flags = flags);
+
+    (void)plait_ep_close(peer->ep, &params, NULL);
+    plait_worker_destroy(peer->worker);
+    plait_context_destroy(peer->context);
+}

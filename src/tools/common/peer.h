@@ -1,0 +1,42 @@
+/* A tool's connection to one other copy of itself. */
+#ifndef PLAIT_TOOLS_PEER_H
+#define PLAIT_TOOLS_PEER_H
+
+#include "cli.h"
+
+typedef struct peer {
+    const char *greeting; /* names the tool and its protocol; both sides must have the same */
+    bool quiet;           /* say nothing about lanes or strangers */
+    plait_context_t *context;
+    plait_worker_t *worker;
+    plait_listener_t *listener;
+    plait_ep_t *ep;
+    bool gone; /* it failed or closed, so nothing more will arrive */
+    unsigned strangers;
+    uint64_t start_ns;
+    char address[PLAIT_SOCKADDR_TEXT];
+} peer_t;
+
+/* These three exit if they fail. The caller has set `greeting` and `quiet`, and zeroed the rest. */
+const plait_sockaddr_t *peer_listen(peer_t *peer, const plait_sockaddr_t *address);
+void peer_accept(peer_t *peer);
+void peer_connect(peer_t *peer, const plait_sockaddr_t *address);
+
+/* Says where peer_listen() listens, in the words that scripts wait for. */
+void peer_announce(const peer_t *peer);
+
+/* Why an operation ended with `status`, or why the peer is gone. */
+const char *peer_reason(const peer_t *peer, plait_status_t status);
+
+const plait_ep_config_t *peer_config(const peer_t *peer);
+
+/* Whether the lane has ever been used, and its counters. */
+bool peer_lane_used(const peer_t *peer, unsigned lane, plait_counters_t *counters);
+
+/* Says what each lane has carried. */
+void peer_print_lanes(const peer_t *peer);
+
+/* Frees everything. `flags` is zero or PLAIT_OP_FORCE. */
+void peer_close(peer_t *peer, uint32_t flags);
+
+#endif
