@@ -1,0 +1,12 @@
+GTESTS += test/gtest/core_test
+nodist_test_gtest_core_test_SOURCES = test/gtest/core/all.cc
+EXTRA_test_gtest_core_test_SOURCES = \
+    test/gtest/core/containers.cc \
+    test/gtest/core/frames.cc \
+    test/gtest/core/handshake.cc \
+    test/gtest/core/raw_peer.cc
+test_gtest_core_test_SOURCES = test/gtest/core/raw_peer.h \
+    src/base/multimap.c src/base/ranges.c src/base/timer.c
+test_gtest_core_test_CPPFLAGS = $(SUITE_FLAGS)
+test_gtest_core_test_LDFLAGS = $(SUITE_LINK)
+test_gtest_core_test_LDADD = $(SUITE_LIBS) $(SODIUM_LIBS)
