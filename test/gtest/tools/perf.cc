@@ -1,0 +1,201 @@
+/* plait_perf measures every operation, checks data, and refuses or survives what goes wrong. */
+#include "program.h"
+
+#include <jansson.h>
+#include <sched.h>
+
+namespace
+{
+
+/* The output of one run with --json. Sleeping keeps it quick where cores are scarce. */
+class Results
+{
+public:
+    explicit Results(const Words &arguments) : document_(nullptr, json_decref)
+    {
+        Program program(Words{"plait_perf", "--json", "--sleep"} + arguments);
+        EXPECT_TRUE(program.exits(0));
+        document_.reset(json_loads(program.output().c_str(), 0, nullptr));
+        if (!document_) {
+            give_up("not JSON: " + program.output());
+        }
+    }
+
+    const json_t *get(const char *name) const { return json_object_get(document_.get(), name); }
+    size_t count() const { return json_array_size(get("results")); }
+    const json_t *row(size_t index) const { return json_array_get(get("results"), index); }
+
+    double number(size_t index, const char *group, const char *name) const
+    {
+        return json_number_value(json_object_get(json_object_get(row(index), group), name));
+    }
+
+    /* "test:size" for each row. */
+    std::string names() const
+    {
+        std::string text;
+        for (size_t index = 0; index < count(); index++) {
+            text += std::string(json_string_value(json_object_get(row(index), "test"))) + ":" +
+                    std::to_string(json_integer_value(json_object_get(row(index), "size"))) + " ";
+        }
+        return text;
+    }
+
+private:
+    std::unique_ptr<json_t, void (*)(json_t *)> document_;
+};
+
+using perf = TransportTest;
+using perf_command = ToolTest;
+RUN_OVER_TRANSPORTS(perf);
+
+TEST_P(perf, every_test_passes_verification_on_both_kinds_of_memory)
+{
+    for (const std::string memory : {"user", "plait"}) {
+        const Results results({"-t", "all", "-s", "0,4,8,1001", "-n", "20", "-w", "7", "-b", "9",
+                               "--verify", "--memory", memory});
+
+        /* Four tests take four sizes; streams three; lists three, twice each; atomics two. */
+        ASSERT_EQ(4U * 4 + 3 + 2 * 3 * 2 + 10 * 2, results.count());
+        for (size_t row = 0; row < results.count(); row++) {
+            EXPECT_GT(results.number(row, "latency", "median_us"), 0);
+            EXPECT_GE(results.number(row, "latency", "p99_us"),
+                      results.number(row, "latency", "median_us"));
+            EXPECT_EQ(20, results.number(row, "rate", "count"));
+        }
+        EXPECT_EQ(memory == "plait" && GetParam() == std::string("shm"),
+                  json_integer_value(results.get("direct_bytes")) > 0);
+    }
+}
+
+TEST_P(perf, large_transfers_are_verified_and_counted_on_the_chosen_transport)
+{
+    const Results results(
+        {"-t", "tag,am,stream,put", "-s", "1M", "-n", "12", "-w", "3", "-m", "rate", "--verify"});
+
+    json_int_t bytes = 0;
+    for (size_t index = 0; index < json_array_size(results.get("lanes")); index++) {
+        const json_t *lane = json_array_get(results.get("lanes"), index);
+        if (GetParam() == std::string(json_string_value(json_object_get(lane, "transport")))) {
+            bytes += json_integer_value(json_object_get(lane, "bytes_sent"));
+        }
+    }
+    EXPECT_GE(bytes, static_cast<json_int_t>(4 * 12 * MiB));
+    EXPECT_NEAR(
+        1, results.number(0, "rate", "mib_per_second") * results.number(0, "rate", "seconds") / 12,
+        1e-4);
+}
+
+TEST_P(perf, a_backlog_of_other_tags_does_not_disturb_the_messages)
+{
+    const Results results(
+        {"-s", "8,16", "-n", "50", "--posted", "2k", "--waiting", "2k", "--verify"});
+
+    EXPECT_EQ("tag:8 tag:16 ", results.names());
+}
+
+TEST_P(perf, a_polling_client_and_its_server_print_a_table_and_their_lanes)
+{
+    Program server({"plait_perf", "--listen", "127.0.0.1:0"});
+    Program client({"plait_perf", server.address(), "--sizes", "4k", "--duration", "10ms"});
+
+    EXPECT_TRUE(client.exits(0, "0 replays, 0 failovers"));
+    EXPECT_TRUE(server.exits(0, std::string("(") + GetParam()));
+    EXPECT_TRUE(contains(client.output(), "p99 us"));
+    EXPECT_TRUE(contains(client.output(), " 4 KiB "));
+}
+
+TEST_P(perf, either_side_reports_the_death_of_the_other)
+{
+    for (const bool server_dies : {true, false}) {
+        Program server({"plait_perf", "--listen", "127.0.0.1:0"});
+        Program client({"plait_perf", server.address(), "-m", "rate", "-d", "10min"});
+        client.await("is up");
+        server.await("is up");
+
+        (server_dies ? server : client).process().kill();
+        EXPECT_TRUE((server_dies ? client : server).exits(3, "127.0.0.1"));
+    }
+}
+
+TEST_F(perf_command, verification_catches_a_server_with_the_wrong_data)
+{
+    Peer peer;
+    const Region zeros = peer.map(MiB);
+    Listener &listener = peer.listen();
+    Program client({"plait_perf", text_of(listener.sockaddr()), "-t", "get", "-s", "64", "-n", "1",
+                    "--verify"});
+    const Endpoint &ep = peer.accept(listener.next_request());
+
+    /* The target, then "ready" and "done, nothing wrong here". */
+    struct {
+        uint64_t address, key_length;
+        uint8_t key[PLAIT_MAX_KEY];
+        uint64_t words[2];
+    } answers{reinterpret_cast<uintptr_t>(zeros.bytes()), zeros.key().size()};
+    copy(zeros.key(), {answers.key, zeros.key().size()});
+    finish(ep.stream_send(buffer_of(answers)));
+
+    EXPECT_TRUE(client.exits(4, "get of 64 B: wrong data"));
+}
+
+TEST_F(perf_command, a_server_refuses_an_impossible_plan)
+{
+    Program server({"plait_perf", "--listen", "127.0.0.1:0"});
+    Peer peer;
+    const Bytes plan(80, 0xff);
+    const Endpoint &ep = peer.connect(sockaddr_of(server.address()), bytes_of("plait_perf 1"));
+    const Op sent = ep.stream_send(plan);
+
+    EXPECT_TRUE(server.exits(3, "plan"));
+}
+
+TEST_F(perf_command, lists_and_units_are_read_as_people_type_them)
+{
+    const Results results({"--tests", " Tag , GET_LIST,", "--sizes", "2:8, 1.5 KiB,1kb", "-n", "1",
+                           "--measure=Latency", "--blocks", "2", "--cpus",
+                           std::to_string(sched_getcpu())});
+
+    EXPECT_EQ("tag:2 tag:4 tag:8 tag:1536 tag:1024 get-list:2 get:4 get-list:4 get:8 "
+              "get-list:8 get:16 get-list:1536 get:3072 get-list:1024 get:2048 ",
+              results.names());
+}
+
+TEST_F(perf_command, mistakes_are_named)
+{
+    const struct {
+        Words arguments;
+        int code;
+        const char *message;
+    } mistakes[] = {
+        {{"--tests", "tags"}, 2, "no test 'tags'"},
+        {{"--tests", "add", "--sizes", "16"}, 2, "add needs a size of 4 or 8"},
+        {{"--sizes", "-1"}, 2, "'-1' is not a size"},
+        {{"--sizes", "1e30"}, 2, "'1e30' is not a size"},
+        {{"--sizes", "1M:8"}, 2, "smaller size to the larger"},
+        {{"--sizes"}, 2, "'--sizes' needs a value"},
+        {{"--window", "0"}, 2, "from 1 to 65536"},
+        {{"--duration", "nan"}, 2, "not a time"},
+        {{"--colour"}, 2, "unknown option '--colour'"},
+        {{"-qx"}, 2, "unknown option '-x'"},
+        {{"--listen", "127.0.0.1:0", "--verify"}, 2, "the client says what to measure"},
+        {{"127.0.0.1"}, 2, "127.0.0.1"},
+        {{"--cpus", "0,1023"}, 1, "CPU 1023"},
+        {{"--sizes", "1024G"}, 1, "too much of this host's memory"},
+    };
+    for (const auto &mistake : mistakes) {
+        EXPECT_TRUE(
+            Program(Words{"plait_perf"} + mistake.arguments).exits(mistake.code, mistake.message));
+    }
+}
+
+TEST_F(perf_command, help_goes_to_standard_output)
+{
+    for (const std::string tool : {"plait_perf", "plait_cp"}) {
+        Program program({tool, "--help"});
+        EXPECT_TRUE(program.exits(0));
+        EXPECT_TRUE(contains(program.output(), "Usage: " + tool));
+    }
+}
+
+} // namespace
