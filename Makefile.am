@@ -19,7 +19,7 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 plugin_LTLIBRARIES =
-EXTRA_DIST = autogen.sh
+EXTRA_DIST = autogen.sh LICENSE docs contrib .ci .clang-format .clang-tidy test/.clang-tidy
 CLEANFILES =
 
 include src/Makefile.inc

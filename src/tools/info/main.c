@@ -1,0 +1,209 @@
+/* plait_info: shows the components, devices and settings that a program would get here. */
+#include "tools/common/cli.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "Usage: plait_info [-d] [-c] [--json]\n"
+    "Shows what Plait finds on this machine, under the PLAIT_ variables of the environment.\n"
+    "\n"
+    "  -d, --devices   components and their devices, with the reason for each that is unused\n"
+    "  -c, --config    settings, with their values and where those come from\n"
+    "  -j, --json      one JSON object instead of text\n"
+    "  -v, --version   the library's version\n"
+    "  -h, --help      this text\n"
+    "\n"
+    "With neither -d nor -c it shows both.\n"
+    "Exit status: 0 if a program could start with these settings, 1 if not, 2 for bad usage.\n";
+
+typedef struct options {
+    bool devices;
+    bool config;
+    bool json;
+} options_t;
+
+static _Noreturn void finish(cli_exit_t code)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        cli_die(CLI_FAILED, "cannot write the output: %s", strerror(errno));
+    }
+    exit((int)code);
+}
+
+static options_t parse_options(int argc, char **argv)
+{
+    static const struct option names[] = {
+        {"devices", no_argument, NULL, 'd'}, {"config", no_argument, NULL, 'c'},
+        {"json", no_argument, NULL, 'j'},    {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},    {NULL, 0, NULL, 0}};
+    options_t options = {0};
+    int letter;
+
+    while ((letter = getopt_long(argc, argv, ":dcjvh", names, NULL)) != -1) {
+        switch (letter) {
+        case 'd':
+            options.devices = true;
+            break;
+        case 'c':
+            options.config = true;
+            break;
+        case 'j':
+            options.json = true;
+            break;
+        case 'v':
+            printf("Plait %s\n", plait_version());
+            finish(CLI_OK);
+        case 'h':
+            fputs(usage, stdout);
+            finish(CLI_OK);
+        default:
+            cli_bad_option(letter, argv);
+        }
+    }
+    if (optind < argc) {
+        cli_die(CLI_USAGE, "unexpected argument '%s'", cli_escape(argv[optind]).text);
+    }
+    if (!options.devices && !options.config) {
+        options.devices = options.config = true;
+    }
+    return options;
+}
+
+static void print_devices(const plait_context_t *context)
+{
+    plait_device_info_t info = PLAIT_INIT(info);
+
+    for (unsigned i = 0; plait_context_device(context, i, &info) == PLAIT_OK; i++) {
+        if (info.device == NULL) {
+            printf("%-18s %-9s %s\n", info.component, info.kind, cli_escape(info.detail).text);
+        } else {
+            printf("  %-16s %-9s %s\n", cli_escape(info.device).text,
+                   info.reason == NULL ? "used" : "unused", cli_escape(info.detail).text);
+        }
+        if (info.reason != NULL) {
+            printf("    %s%s\n", info.device == NULL ? "unused: " : "",
+                   cli_escape(info.reason).text);
+        }
+    }
+}
+
+static void print_settings(const plait_context_t *context)
+{
+    plait_setting_info_t info = PLAIT_INIT(info);
+
+    for (unsigned i = 0; plait_context_setting(context, i, &info) == PLAIT_OK; i++) {
+        printf("%s=%s  (%s", info.name, cli_escape(info.value).text, info.origin);
+        if (strcmp(info.origin, "default") != 0 && info.default_value[0] != '\0') {
+            printf("; the default is %s", info.default_value);
+        }
+        printf(")\n    %s\n", info.help);
+    }
+}
+
+/* JSON holds only UTF-8, while the environment and file names hold any bytes. */
+static json_t *json_text(const char *text)
+{
+    json_t *string = text != NULL ? json_string(text) : json_null();
+
+    return string != NULL ? string : json_string(cli_escape(text).text);
+}
+
+static json_t *json_components(const plait_context_t *context)
+{
+    plait_device_info_t info = PLAIT_INIT(info);
+    json_t *components = json_array();
+    json_t *devices = NULL;
+
+    for (unsigned i = 0; plait_context_device(context, i, &info) == PLAIT_OK; i++) {
+        if (info.device == NULL) {
+            devices = json_array();
+            json_array_append_new(components,
+                                  json_pack("{so ss so sb so so}", "name",
+                                            json_text(info.component), "kind", info.kind, "file",
+                                            json_text(info.detail), "used", info.reason == NULL,
+                                            "reason", json_text(info.reason), "devices", devices));
+        } else {
+            json_array_append_new(devices,
+                                  json_pack("{so so sb so}", "name", json_text(info.device),
+                                            "address", json_text(info.detail), "used",
+                                            info.reason == NULL, "reason", json_text(info.reason)));
+        }
+    }
+    return components;
+}
+
+static json_t *json_settings(const plait_context_t *context)
+{
+    plait_setting_info_t info = PLAIT_INIT(info);
+    json_t *settings = json_array();
+
+    for (unsigned i = 0; plait_context_setting(context, i, &info) == PLAIT_OK; i++) {
+        json_array_append_new(settings, json_pack("{so so so ss so}", "name", json_text(info.name),
+                                                  "value", json_text(info.value), "default",
+                                                  json_text(info.default_value), "origin",
+                                                  info.origin, "help", json_text(info.help)));
+    }
+    return settings;
+}
+
+static void print_json(const plait_context_t *context, options_t options)
+{
+    json_t *all = json_pack("{ss so* so*}", "version", plait_version(), "components",
+                            options.devices ? json_components(context) : NULL, "settings",
+                            options.config ? json_settings(context) : NULL);
+
+    if (all == NULL) {
+        cli_die(CLI_FAILED, "out of memory");
+    }
+    json_dumpf(all, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+    json_decref(all);
+}
+
+static void print_text(const plait_context_t *context, options_t options)
+{
+    if (options.devices) {
+        print_devices(context);
+    }
+    if (options.devices && options.config) {
+        putchar('\n');
+    }
+    if (options.config) {
+        print_settings(context);
+    }
+}
+
+/* Creates a context as a program would. The listing has already said what it would warn of. */
+static cli_exit_t verdict(void)
+{
+    static const char *const quiet[] = {"PLAIT_LOG_LEVEL=error", NULL};
+    const plait_context_params_t params = PLAIT_INIT(params, .settings = quiet);
+    plait_context_t *context = NULL;
+
+    if (plait_context_create(&params, &context) != PLAIT_OK) {
+        fflush(stdout);
+        cli_say("%s", plait_last_error());
+        return CLI_FAILED;
+    }
+    plait_context_destroy(context);
+    return CLI_OK;
+}
+
+int main(int argc, char **argv)
+{
+    const plait_context_params_t params = PLAIT_INIT(params, .flags = PLAIT_CONTEXT_INSPECT);
+    plait_context_t *context = NULL;
+
+    cli_start("plait_info");
+    options_t options = parse_options(argc, argv);
+
+    cli_check(plait_context_create(&params, &context));
+    (options.json ? print_json : print_text)(context, options);
+    plait_context_destroy(context);
+    finish(verdict());
+}
