@@ -146,6 +146,11 @@ public:
     using Handler = std::function<void(plait_message_t *)>;
 
     explicit Peer(const Settings &settings = {}, plait_thread_mode_t mode = PLAIT_THREAD_SINGLE);
+    /* Without this, `{}` would be a null context. */
+    Peer(std::initializer_list<std::string> settings, plait_thread_mode_t mode)
+        : Peer(Settings(settings), mode)
+    {
+    }
     /* Another worker on a context that outlives it. */
     explicit Peer(plait_context_t *context, plait_thread_mode_t mode = PLAIT_THREAD_SINGLE);
     Peer(const Peer &) = delete;
