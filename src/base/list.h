@@ -61,8 +61,10 @@ static inline plait_list_t *plait_list_pop(plait_list_t *list)
 }
 
 /* The body may remove `link`, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that it declares */
 #define plait_list_for_each(link, list)                                                            \
     for (plait_list_t *link = (list)->next, *link##_next = (link)->next; (link) != (list);         \
          (link) = link##_next, link##_next = (link)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -8,7 +8,7 @@
 typedef struct plait_poller plait_poller_t;
 
 /* Sets the last error. */
-plait_status_t plait_poller_create(plait_poller_t **poller);
+plait_status_t plait_poller_create(plait_poller_t **result);
 void plait_poller_destroy(plait_poller_t *poller);
 int plait_poller_fd(const plait_poller_t *poller);
 

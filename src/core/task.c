@@ -185,7 +185,7 @@ void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t
         plait_flush_finished(task, status);
     }
     task->stage = PLAIT_STAGE_FINISHED;
-    task->result = (int8_t)status;
+    task->result = (int16_t)status;
     task->effect = effect;
     if ((task->flags & PLAIT_TASK_POSTING) != 0) {
         return;

@@ -69,7 +69,7 @@ typedef struct plait_task {
     plait_session_t *session;
     uint8_t kind;
     uint8_t stage;
-    int8_t result; /* the status to report; before the end, a failure that is kept for it */
+    int16_t result; /* the status to report; before the end, a failure that is kept for it */
     uint32_t flags;
     plait_buffer_t buffer;
     plait_entry_t entry; /* in posted receives or in exchanges */

@@ -45,7 +45,7 @@ const plait_offered_transport_t *plait_offer_transport(const plait_offer_t *offe
                                                        const char *name);
 
 /* Finds or makes the peer with this offer, and takes a reference. */
-plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t offer, plait_peer_t **peer);
+plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t bytes, plait_peer_t **peer);
 void plait_peer_put(plait_worker_t *worker, plait_peer_t *peer);
 void plait_peer_offer(const plait_peer_t *peer, plait_offer_t *offer);
 void plait_peers_cleanup(plait_worker_t *worker);

@@ -25,8 +25,10 @@ static inline unsigned plait_lane_map_next(plait_lane_map_t map, unsigned from)
 }
 
 /* Reads `map` anew at each step, so the body may change it. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that it declares */
 #define plait_lane_map_for_each(slot, map)                                                         \
     for (unsigned slot = plait_lane_map_next(map, 0); (slot) < PLAIT_MAX_LANES;                    \
          (slot) = plait_lane_map_next(map, (slot) + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

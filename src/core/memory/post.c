@@ -147,7 +147,7 @@ static plait_status_t go_directly(post_t *post)
     } else if (post->blocks == NULL) {
         move_directly(post, &post->buffer, post->remote);
     }
-    for (size_t i = 0; i < post->block_count; i++) {
+    for (size_t i = 0; post->blocks != NULL && i < post->block_count; i++) {
         plait_buffer_t block = plait_buffer_of_bytes(post->blocks[i].local, post->blocks[i].length);
 
         move_directly(post, &block, post->blocks[i].remote);

@@ -78,8 +78,8 @@ static bool add_fragment(plait_session_t *session, plait_bytes_t fragment)
     if (letter->message.data != NULL) {
         plait_copy(letter->bytes + letter->offset, fragment.data, fragment.length);
     } else if (letter->task->result == PLAIT_OK) {
-        letter->task->result = (int8_t)plait_buffer_write(&letter->task->buffer, letter->offset,
-                                                          fragment.data, fragment.length);
+        letter->task->result = (int16_t)plait_buffer_write(&letter->task->buffer, letter->offset,
+                                                           fragment.data, fragment.length);
     }
     letter->offset += fragment.length;
     return session->assembly_left > 0 || finish_assembly(session, letter);

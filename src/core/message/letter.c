@@ -140,7 +140,7 @@ void plait_receive_finish(plait_task_t *task, size_t length)
 void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data, size_t length)
 {
     task->tag = tag;
-    task->result = (int8_t)plait_buffer_write(&task->buffer, 0, data, length);
+    task->result = (int16_t)plait_buffer_write(&task->buffer, 0, data, length);
     plait_receive_finish(task, length);
 }
 

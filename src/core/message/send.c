@@ -77,6 +77,10 @@ static size_t number_first(plait_task_t *task, unsigned flags, plait_bytes_t hea
     }
     size_t taken = plait_buffer_read(payload, 0, body + length, room);
 
+    if (taken == 0 && room > 0) {
+        plait_task_abort(task, PLAIT_ERR_INVALID);
+        return SIZE_MAX;
+    }
     plait_record_end(task->session, body, length + key_length + taken, PLAIT_RECORD_MESSAGE, flags,
                      (unsigned)header.length);
     task->session->posted_seq = task->session->records.numbered;

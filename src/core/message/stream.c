@@ -84,7 +84,7 @@ static size_t fill(plait_task_t *task, plait_bytes_t bytes)
     size_t length = plait_min(bytes.length, task->buffer.length - task->length);
 
     if (task->result == PLAIT_OK) {
-        task->result = (int8_t)plait_buffer_write(&task->buffer, task->length, bytes.data, length);
+        task->result = (int16_t)plait_buffer_write(&task->buffer, task->length, bytes.data, length);
     }
     task->length += length;
     task->flags |= length > 0 ? PLAIT_TASK_BEGUN : 0;

@@ -108,7 +108,7 @@ static plait_task_t *relative_at(plait_list_t *link)
 static void note_outcome(plait_task_t *parent, plait_status_t status, bool may_finish)
 {
     if (parent->result == PLAIT_OK) {
-        parent->result = (int8_t)status;
+        parent->result = (int16_t)status;
     }
     if (may_finish && plait_list_empty(&parent->flush.family)) {
         plait_task_finish(parent, parent->result,

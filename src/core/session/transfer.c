@@ -88,7 +88,7 @@ static void complete(plait_task_t *task)
         task->buffer.layout = PLAIT_LAYOUT_CODEC;
         task->buffer.codec = task->sink.codec;
         task->buffer.state = task->sink.state;
-        task->result = (int8_t)plait_buffer_write(&task->buffer, 0, task->owned, task->total);
+        task->result = (int16_t)plait_buffer_write(&task->buffer, 0, task->owned, task->total);
     }
     plait_receive_finish(task, task->sink.length);
 }
@@ -216,7 +216,7 @@ bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame
     }
     if (task->result == PLAIT_OK) {
         task->result =
-            (int8_t)plait_buffer_write(&task->buffer, task->offset, body.data, body.length);
+            (int16_t)plait_buffer_write(&task->buffer, task->offset, body.data, body.length);
     }
     task->offset += body.length;
     if (task->offset >= task->total) {
