@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <locale.h>
@@ -12,6 +13,7 @@
 #include <string.h>
 #include <strings.h>
 #include <time.h>
+#include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -29,6 +31,14 @@ void cli_start(const char *program)
     (void)setlocale(LC_CTYPE, "");
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
+
+    /* A file that took a closed stream's number would get that stream's text. This stand-in can be
+     * neither read nor written, so the stream still acts as closed. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0) {
+            (void)open("/dev/null", O_PATH);
+        }
+    }
 }
 
 __attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)

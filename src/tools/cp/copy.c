@@ -11,9 +11,10 @@
 
 enum {
     REDRAW_MS = 100,
-    BAR_WIDTH = 30,
-    LAST_WORD_S = 5
+    BAR_WIDTH = 30
 };
+
+#define EXPLAIN_FOR_NS UINT64_C(5000000000)
 
 static double mib_per_second(const copy_t *copy)
 {
@@ -86,7 +87,7 @@ XXH128_canonical_t copy_checksum(const copy_t *copy)
 void copy_last_word(copy_t *copy, copy_tag_t tag, const char *text)
 {
     plait_op_params_t params = PLAIT_INIT(params, .flags = PLAIT_OP_SYNC,
-                                          .timeout_ns = LAST_WORD_S * UINT64_C(1000000000));
+                                          .timeout_ns = tag == COPY_FAILED ? EXPLAIN_FOR_NS : 0);
     plait_op_t op;
 
     (void)plait_tag_send(copy->peer.ep, text, strlen(text), tag, &params, &op);

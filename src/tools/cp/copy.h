@@ -60,7 +60,8 @@ void copy_account(copy_t *copy, const char *data, size_t length);
 
 XXH128_canonical_t copy_checksum(const copy_t *copy);
 
-/* Sends this side's last message, and gives it a few seconds to arrive. */
+/* Sends this side's last message, and waits until the peer has it or is gone. For FAILED the wait
+ * is short, as the peer will learn of the failure anyway. */
 void copy_last_word(copy_t *copy, copy_tag_t tag, const char *text);
 
 /* Sets the result, and gives the reason to the user and the peer. Returns false. */

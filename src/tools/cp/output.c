@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,11 +111,14 @@ bool output_write(const output_t *output, const char *data, size_t length)
     while (length > 0) {
         ssize_t written = write(output->fd, data, length);
 
-        if (written < 0) {
+        if (written >= 0) {
+            data += written;
+            length -= (size_t)written;
+        } else if (errno == EAGAIN) { /* another user of standard output made it non-blocking */
+            (void)poll(&(struct pollfd){.fd = output->fd, .events = POLLOUT}, 1, -1);
+        } else {
             return false;
         }
-        data += written;
-        length -= (size_t)written;
     }
     return true;
 }
