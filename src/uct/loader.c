@@ -74,29 +74,32 @@ static const char *file_fault(const char *path)
     return fault;
 }
 
-/* libltdl says "file not found" whatever went wrong, so the dynamic linker is asked again. */
-static const char *linker_fault(const char *path)
+/* Returns what went wrong, if `handle` stays NULL. The dynamic linker is asked first, since libltdl
+ * binds lazily, so that a missing function would be fatal later, and calls every failure "file not
+ * found". */
+static const char *open_library(const char *path, lt_dlhandle *handle)
 {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const char *fault = file_fault(path);
+    if (fault != NULL) {
+        return fault;
+    }
 
-    if (library == NULL) {
+    void *probe = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (probe == NULL) {
         return dlerror();
     }
-    dlclose(library);
+    *handle = lt_dlopen(path);
+    dlclose(probe);
     return lt_dlerror();
 }
 
 static void load(plait_entry_t *entry)
 {
     plait_text_t reason = plait_text(entry->reason, sizeof(entry->reason));
-    const char *fault = file_fault(entry->path);
+    const char *fault = open_library(entry->path, &entry->handle);
 
-    if (fault == NULL) {
-        entry->handle = lt_dlopen(entry->path);
-    }
     if (entry->handle == NULL) {
-        plait_text_add(&reason, "it cannot be loaded: %s",
-                       fault != NULL ? fault : linker_fault(entry->path));
+        plait_text_add(&reason, "it cannot be loaded: %s", fault);
         return;
     }
 

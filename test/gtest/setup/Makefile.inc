@@ -13,4 +13,6 @@ test_gtest_setup_test_LDADD = $(SUITE_LIBS) $(JANSSON_LIBS)
 
 check_LTLIBRARIES += test/gtest/setup/stub.la
 test_gtest_setup_stub_la_SOURCES = test/gtest/setup/stub.c
+# It binds lazily, as a module built elsewhere would.
+test_gtest_setup_stub_la_CFLAGS = $(AM_CFLAGS) -fplt
 test_gtest_setup_stub_la_LDFLAGS = $(SUITE_MODULE_LINK)

@@ -70,6 +70,14 @@ TEST_F(loader, a_missing_dependency_is_named)
     expect_skipped("needy", "gone.so.6");
 }
 
+TEST_F(loader, a_missing_function_is_found_before_it_is_called)
+{
+    std::string module = stub();
+    module.replace(module.find("calloc"), strlen("calloc"), "absent");
+    write_file(module_path("lazy"), module);
+    expect_skipped("lazy", "undefined symbol: absent");
+}
+
 TEST_F(loader, a_library_with_no_descriptor_is_skipped)
 {
     write_file(module_path("other"), read_file(build_path(".libs/libplait.so")));
