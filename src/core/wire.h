@@ -157,6 +157,7 @@ enum { /* flags of MESSAGE */
 enum {
     PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
     PLAIT_DONE_UNTOUCHED = 1, /* it failed before it had any effect */
+    PLAIT_DONE_READ = 2,      /* the sink read the data out of the source's process */
     PLAIT_CREDIT_ANSWER = 1,  /* to WANT, and enough */
     PLAIT_CREDIT_REFUSAL = 2, /* to WANT, at the cap */
     PLAIT_BYE_GONE = 1,       /* the sender does not receive any more, either */

@@ -79,7 +79,8 @@ static void pull(plait_task_t *task)
 /* The source is released before this side's own completion, which may be its last act. */
 static void complete(plait_task_t *task)
 {
-    plait_exchange_answer(task->session, task->id, PLAIT_OK, 0);
+    plait_exchange_answer(task->session, task->id, PLAIT_OK,
+                          task->stage == PLAIT_STAGE_READING ? PLAIT_DONE_READ : 0);
     if (task->kind != PLAIT_TASK_RECV) {
         plait_access_succeed(task);
         return;
@@ -387,6 +388,9 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
         return true;
     }
     if (status == PLAIT_OK) {
+        if ((frame->flags & PLAIT_DONE_READ) != 0 && session->records.carrier != NULL) {
+            session->records.carrier->counters->bytes_sent += task->total;
+        }
         return succeed(task, body);
     }
     plait_task_finish(task, status,
