@@ -113,7 +113,9 @@ static bool ask_driver(const survey_t *survey, const char *name, void *question)
 static uint32_t speed_of(const survey_t *survey, const char *name)
 {
     struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};
-    uint32_t speed = ask_driver(survey, name, &link) ? ethtool_cmd_speed(&link) : 0;
+    /* ethtool_cmd_speed() overflows an int when the speed is unknown. */
+    uint32_t speed =
+        ask_driver(survey, name, &link) ? (uint32_t)link.speed_hi << 16 | link.speed : 0;
 
     return speed == 0 || speed == (uint32_t)SPEED_UNKNOWN ? UNKNOWN_MBPS : speed;
 }
