@@ -1,0 +1,9 @@
+if HAVE_UCX
+GTESTS += test/gtest/ucp_test
+test_gtest_ucp_test_SOURCES = \
+    test/gtest/ucp/connection_test.cc test/gtest/ucp/fixture.cc test/gtest/ucp/fixture.h \
+    test/gtest/ucp/memory_test.cc test/gtest/ucp/message_test.cc
+test_gtest_ucp_test_CPPFLAGS = $(SUITE_FLAGS)
+test_gtest_ucp_test_LDFLAGS = $(SUITE_LINK)
+test_gtest_ucp_test_LDADD = src/compat/libucp.la $(SUITE_LIBS)
+endif

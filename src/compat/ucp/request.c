@@ -1,0 +1,333 @@
+/* The life of a UCP request: pool, post, completion and release. */
+#include "compat/ucp/request.h"
+
+#include <stdlib.h>
+
+_Static_assert(offsetof(shim_request_t, op) == 0, "an operation is cast to its request");
+
+static shim_request_t *request_of(void *handle)
+{
+    return (shim_request_t *)handle - 1;
+}
+
+/* ---- The pool. A slot never moves, and its user part is initialised once and then left alone. */
+
+__attribute__((noinline)) static shim_request_t *grow_pool(ucp_worker_h worker)
+{
+    ucp_context_h context = worker->context;
+    shim_request_t *request = calloc(1, sizeof(*request) + context->request_size);
+
+    if (request == NULL) {
+        return NULL;
+    }
+    request->next = worker->all_requests;
+    worker->all_requests = request;
+    if (context->request_init != NULL) {
+        context->request_init(request + 1);
+    }
+    return request;
+}
+
+static shim_request_t *take(ucp_worker_h worker)
+{
+    shim_request_t *request = worker->free_requests;
+
+    if (request == NULL) {
+        return grow_pool(worker);
+    }
+    worker->free_requests = request->next_free;
+    return request;
+}
+
+static void recycle(shim_request_t *request)
+{
+    request->next_free = request->worker->free_requests;
+    request->worker->free_requests = request;
+}
+
+void shim_requests_free(ucp_worker_h worker)
+{
+    while (worker->all_requests != NULL) {
+        shim_request_t *request = worker->all_requests;
+        worker->all_requests = request->next;
+        if (worker->context->request_cleanup != NULL) {
+            worker->context->request_cleanup(request + 1);
+        }
+        free(request);
+    }
+}
+
+/* ---- Completion ---- */
+
+/* Lets go of what the operation held, and returns how it ended. */
+static ucs_status_t settle(shim_request_t *request, plait_status_t status)
+{
+    if (request->header_copy != NULL) {
+        free(request->header_copy);
+    }
+    if (request->generic != NULL) {
+        request->generic->ops.finish(request->state);
+    }
+    return request->unpack_status != UCS_OK ? request->unpack_status : shim_status(status);
+}
+
+static ucp_tag_recv_info_t tag_info(const shim_request_t *request)
+{
+    return (ucp_tag_recv_info_t){.sender_tag = request->op.tag, .length = request->op.length};
+}
+
+static void call_back(shim_request_t *request, ucs_status_t status)
+{
+    if (request->kind == SHIM_TAG_RECV) {
+        ucp_tag_recv_info_t info = tag_info(request);
+        request->callback.tag(request + 1, status, &info, request->user_data);
+    } else if (request->kind == SHIM_DATA_RECV) {
+        request->callback.data(request + 1, status, request->op.length, request->user_data);
+    } else {
+        request->callback.send(request + 1, status, request->user_data);
+    }
+}
+
+/* A request in the caller's own memory may vanish as soon as it is seen to be complete. */
+static void complete(shim_request_t *request, plait_status_t outcome)
+{
+    ucs_status_t status = settle(request, outcome);
+    bool pooled = request->pooled;
+    bool has_callback = request->callback.send != NULL;
+
+    __atomic_store_n(&request->status, status, __ATOMIC_RELEASE);
+    if (has_callback) {
+        call_back(request, status);
+    }
+    if (pooled) {
+        request->active = false;
+        if (request->released) {
+            recycle(request);
+        }
+    }
+}
+
+/* UCX drops what is pending when a worker goes, so applications are not ready for calls then. */
+static void on_completion(plait_op_t *op)
+{
+    shim_request_t *request = (shim_request_t *)op;
+    ucp_worker_h worker = op->user;
+
+    if (worker->closing) {
+        free(request->header_copy);
+        return;
+    }
+    complete(request, op->status);
+}
+
+/* ---- Posting ---- */
+
+static bool refuse(shim_post_t *post, ucs_status_t status)
+{
+    post->refusal = shim_pointer(status);
+    return false;
+}
+
+static void prepare(shim_request_t *request, ucp_worker_h worker, shim_kind_t kind,
+                    const ucp_request_param_t *param)
+{
+    request->worker = worker;
+    request->callback.send = shim_has(param, UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
+    request->user_data = shim_has(param, UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
+    request->generic = NULL;
+    request->header_copy = NULL;
+    request->kind = kind;
+    request->status = UCS_INPROGRESS;
+    request->unpack_status = UCS_OK;
+    request->pooled = !shim_has(param, UCP_OP_ATTR_FIELD_REQUEST);
+    request->released = false;
+    request->active = true;
+}
+
+bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_t kind, const void *buffer,
+                     size_t count, const ucp_request_param_t *param)
+{
+    if (kind == SHIM_SEND && shim_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+        return refuse(post, UCS_ERR_NO_RESOURCE);
+    }
+    if (shim_names_device_memory(worker, param)) {
+        return refuse(post, shim_refuse("ucp", UCS_ERR_UNSUPPORTED, "only host memory is served"));
+    }
+
+    shim_lock(worker);
+    shim_request_t *request =
+        shim_has(param, UCP_OP_ATTR_FIELD_REQUEST) ? request_of(param->request) : take(worker);
+    if (request == NULL) {
+        shim_unlock(worker);
+        return refuse(post, UCS_ERR_NO_MEMORY);
+    }
+    prepare(request, worker, kind, param);
+
+    post->param = param;
+    post->request = request;
+    post->op = &request->op;
+    post->params =
+        (plait_op_params_t)PLAIT_INIT(post->params, .callback = on_completion, .user = worker);
+    post->data = (void *)buffer;
+    post->length = count;
+
+    size_t element = shim_element_size(param);
+    if (element != 0) {
+        post->length *= element;
+    } else if (!shim_datatype_start(post, shim_datatype(param))) {
+        post->refusal = shim_post_end(post, PLAIT_ERR_UNSUPPORTED);
+        return false;
+    }
+    return true;
+}
+
+static void store_result(const shim_request_t *request, const ucp_request_param_t *param)
+{
+    if (!shim_has(param, UCP_OP_ATTR_FIELD_RECV_INFO)) {
+        return;
+    }
+    if (request->kind == SHIM_TAG_RECV) {
+        *param->recv_info.tag_info = tag_info(request);
+    } else if (request->kind == SHIM_DATA_RECV) {
+        *param->recv_info.length = request->op.length;
+    }
+}
+
+/* A receive that consumed a message has ended, and is not refused, however that went. */
+static bool was_accepted(const shim_request_t *request, plait_status_t status)
+{
+    return status == PLAIT_OK || (request->kind >= SHIM_TAG_RECV && status != PLAIT_ERR_INVALID &&
+                                  status != PLAIT_ERR_UNSUPPORTED && status != PLAIT_ERR_BUSY);
+}
+
+static ucs_status_ptr_t end_at_once(const shim_post_t *post, plait_status_t outcome)
+{
+    shim_request_t *request = post->request;
+
+    if (was_accepted(request, outcome)) {
+        if (shim_has(post->param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
+            complete(request, outcome);
+            return request + 1;
+        }
+        store_result(request, post->param);
+    }
+
+    /* Open MPI ignores what a receive returns, and polls the request that it supplied. */
+    ucs_status_t status = settle(request, outcome);
+    if (outcome == PLAIT_ERR_BUSY) {
+        status = UCS_ERR_NO_RESOURCE;
+    }
+    request->status = status;
+    if (request->pooled) {
+        recycle(request);
+    }
+    return shim_pointer(status);
+}
+
+ucs_status_ptr_t shim_post_end(shim_post_t *post, plait_status_t status)
+{
+    ucp_worker_h worker = post->request->worker;
+    ucs_status_ptr_t result =
+        status == PLAIT_PENDING ? post->request + 1 : end_at_once(post, status);
+
+    shim_unlock(worker);
+    return result;
+}
+
+/* ---- The application's side ---- */
+
+static void release(shim_request_t *request, bool keep_callback)
+{
+    ucp_worker_h worker = request->worker;
+
+    shim_lock(worker);
+    if (!keep_callback) {
+        request->callback.send = NULL;
+    }
+    if (request->pooled && !request->released) {
+        request->released = true;
+        if (!request->active) {
+            recycle(request);
+        }
+    }
+    shim_unlock(worker);
+}
+
+void ucp_request_free(void *request)
+{
+    release(request_of(request), false);
+}
+
+void ucp_request_release(void *request)
+{
+    release(request_of(request), true);
+}
+
+void ucp_request_cancel(ucp_worker_h worker, void *request)
+{
+    shim_request_t *receive = request_of(request);
+
+    shim_lock(worker);
+    if (receive->status == UCS_INPROGRESS && receive->kind == SHIM_TAG_RECV &&
+        plait_op_retract(&receive->op)) {
+        complete(receive, PLAIT_ERR_CANCELED);
+    }
+    shim_unlock(worker);
+}
+
+static ucs_status_t status_of(void *handle)
+{
+    return __atomic_load_n(&request_of(handle)->status, __ATOMIC_ACQUIRE);
+}
+
+ucs_status_t ucp_request_check_status(void *request)
+{
+    return status_of(request);
+}
+
+int ucp_request_is_completed(void *request)
+{
+    return status_of(request) != UCS_INPROGRESS;
+}
+
+ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
+{
+    ucs_status_t status = status_of(request);
+
+    if (status != UCS_INPROGRESS && request_of(request)->kind == SHIM_TAG_RECV && info != NULL) {
+        *info = tag_info(request_of(request));
+    }
+    return status;
+}
+
+ucs_status_t ucp_request_test(void *request, ucp_tag_recv_info_t *info)
+{
+    return ucp_tag_recv_request_test(request, info);
+}
+
+ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
+{
+    ucs_status_t status = status_of(request);
+
+    if (status != UCS_INPROGRESS) {
+        *length_p = request_of(request)->op.length;
+    }
+    return status;
+}
+
+ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
+{
+    if ((attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) != 0) {
+        if ((attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE) == 0) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        snprintf(attr->debug_string, attr->debug_string_size, "Plait %s", plait_version());
+    }
+    if ((attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) != 0) {
+        attr->status = status_of(request);
+    }
+    if ((attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) != 0) {
+        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+    }
+    return UCS_OK;
+}

@@ -1,0 +1,149 @@
+/* The objects behind UCP's opaque handles, and what the files of libucp.so.0 share.
+ *
+ * Memory handles, remote keys, connection requests and claimed messages need no state of their own:
+ * their handles are Plait's, cast. */
+#ifndef PLAIT_COMPAT_SHIM_H
+#define PLAIT_COMPAT_SHIM_H
+
+#pragma GCC visibility push(default)
+#include <ucp/api/ucp.h>
+#pragma GCC visibility pop
+
+#include <plait/plait.h>
+#include <sys/queue.h>
+
+#define SHIM_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* An optional field of a UCP parameter structure. One whose bit is clear may not even exist. */
+#define SHIM_FIELD(params, bit, field, fallback)                                                   \
+    (((params)->field_mask & (bit)) != 0 ? (params)->field : (fallback))
+
+typedef struct shim_request shim_request_t;
+typedef struct shim_handler shim_handler_t;
+
+/* The kinds of operation that PLAIT_REPORT counts. */
+typedef enum shim_tally {
+    SHIM_TALLY_TAG,
+    SHIM_TALLY_AM,
+    SHIM_TALLY_STREAM,
+    SHIM_TALLY_PUT,
+    SHIM_TALLY_GET,
+    SHIM_TALLY_ATOMIC,
+    SHIM_TALLY_KINDS
+} shim_tally_t;
+
+struct ucp_context {
+    plait_context_t *native;
+    size_t request_size; /* of the application's part */
+    ucp_request_init_callback_t request_init;
+    ucp_request_cleanup_callback_t request_cleanup;
+    unsigned last_device_memory; /* the highest ucs_memory_type_t that names a device's memory */
+    bool report;
+    char name[UCP_ENTITY_NAME_MAX];
+};
+
+struct ucp_worker {
+    plait_worker_t *native;
+    shim_request_t *free_requests;
+    bool shared; /* between threads, so calls take the native worker's lock */
+    bool report;
+    bool closing;
+    unsigned idle_polls;
+    unsigned patience; /* idle polls between two offers of the CPU */
+
+    ucp_context_h context;
+    shim_request_t *all_requests;
+    LIST_HEAD(, ucp_ep) eps;
+    LIST_HEAD(, ucp_listener) listeners;
+    LIST_HEAD(, shim_handler) handlers;
+    const plait_message_t *offered; /* kept for the running handler, which has not yet used it */
+    size_t am_alignment;
+    void *stream_buffer; /* the last one that ucp_stream_data_release() gave back */
+    uint64_t client_id;
+    uint64_t tally[SHIM_TALLY_KINDS];
+    char name[UCP_ENTITY_NAME_MAX];
+};
+
+struct ucp_ep {
+    plait_ep_t *native;
+    ucp_worker_h worker;
+    LIST_ENTRY(ucp_ep) link;
+    ucp_err_handler_t on_error; /* cleared once it has run */
+    void *user_data;
+    bool by_sockaddr;
+    char name[UCP_ENTITY_NAME_MAX];
+};
+
+static inline void shim_lock(ucp_worker_h worker)
+{
+    if (worker->shared) {
+        plait_worker_lock(worker->native);
+    }
+}
+
+static inline void shim_unlock(ucp_worker_h worker)
+{
+    if (worker->shared) {
+        plait_worker_unlock(worker->native);
+    }
+}
+
+static inline void shim_tally(ucp_worker_h worker, shim_tally_t kind)
+{
+    if (__builtin_expect(worker->report, false)) {
+        __atomic_fetch_add(&worker->tally[kind], 1, __ATOMIC_RELAXED);
+    }
+}
+
+/* ---- status.c ---- */
+
+ucs_status_t shim_error(plait_status_t status);
+
+static inline ucs_status_t shim_status(plait_status_t status)
+{
+    return status >= PLAIT_OK ? (ucs_status_t)status : shim_error(status);
+}
+
+/* Like shim_status(), and prints the reason for a failure, which UCP's status cannot carry. */
+ucs_status_t shim_explain(const char *function, plait_status_t status);
+
+/* Prints why `function` fails, and returns `status`. */
+ucs_status_t shim_refuse(const char *function, ucs_status_t status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* ---- config.c ---- */
+
+/* Creates a native context with the settings that UCX's variables, or `config`, stand for. */
+plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **context);
+
+/* ---- context.c ---- */
+
+bool shim_is_device_memory(ucp_context_h context, ucs_memory_type_t type);
+
+/* Stores `name`, or one made from the object's address if it is NULL. */
+void shim_name(char to[UCP_ENTITY_NAME_MAX], const char *name, const void *object);
+
+/* Copies an address or key to memory that the application gives back through free(). */
+ucs_status_t shim_export(const void *bytes, size_t length, void **copy, size_t *copy_length);
+
+/* ---- endpoint.c ---- */
+
+/* The handle of the endpoint that a message came from, made now if there is none; or NULL. */
+ucp_ep_h shim_ep_of(ucp_worker_h worker, plait_ep_t *native);
+
+/* Returns false, leaving `to` alone, for a family other than IPv4 or IPv6. */
+bool shim_sockaddr_read(const ucs_sock_addr_t *from, plait_sockaddr_t *to);
+void shim_sockaddr_write(const plait_sockaddr_t *from, struct sockaddr_storage *to);
+
+/* ---- What a worker owns, freed once its native worker is gone ---- */
+
+void shim_eps_free(ucp_worker_h worker);
+void shim_listeners_free(ucp_worker_h worker);
+void shim_handlers_free(ucp_worker_h worker);
+void shim_requests_free(ucp_worker_h worker);
+
+/* ---- report.c ---- */
+
+void shim_report(ucp_worker_h worker, FILE *stream);
+
+#endif

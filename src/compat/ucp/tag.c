@@ -1,0 +1,86 @@
+/* Tagged messages. */
+#include "compat/ucp/request.h"
+
+static ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param, uint32_t flags)
+{
+    shim_post_t post;
+
+    if (!shim_post_begin(&post, ep->worker, SHIM_SEND, buffer, count, param)) {
+        return post.refusal;
+    }
+    post.params.flags = flags;
+    return shim_post_end(
+        &post, plait_tag_send(ep->native, post.data, post.length, tag, &post.params, post.op));
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    shim_tally(ep->worker, SHIM_TALLY_TAG);
+    if (shim_may_try(ep->worker, param)) {
+        plait_status_t status =
+            plait_tag_send(ep->native, buffer, count * shim_element_size(param), tag, NULL, NULL);
+        if (status != PLAIT_ERR_BUSY) {
+            return shim_pointer(shim_status(status));
+        }
+    }
+    return post_send(ep, buffer, count, tag, param, 0);
+}
+
+ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                       const ucp_request_param_t *param)
+{
+    shim_tally(ep->worker, SHIM_TALLY_TAG);
+    return post_send(ep, buffer, count, tag, param, PLAIT_OP_SYNC);
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    shim_post_t post;
+
+    if (!shim_post_begin(&post, worker, SHIM_TAG_RECV, buffer, count, param)) {
+        return post.refusal;
+    }
+    plait_status_t status = plait_tag_recv(worker->native, post.data, post.length, tag, tag_mask,
+                                           &post.params, post.op);
+    if (status == PLAIT_PENDING && shim_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+        plait_op_retract(post.op)) {
+        status = PLAIT_ERR_BUSY;
+    }
+    return shim_post_end(&post, status);
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                   int remove, ucp_tag_recv_info_t *info)
+{
+    if (!remove) {
+        /* The handle of a message that stays in matching is only ever compared with NULL. */
+        bool found =
+            plait_tag_probe(worker->native, tag, tag_mask, &info->sender_tag, &info->length);
+        return found ? (ucp_tag_message_h)worker : NULL;
+    }
+
+    plait_message_t *message = plait_tag_claim(worker->native, tag, tag_mask);
+    if (message != NULL) {
+        *info = (ucp_tag_recv_info_t){.sender_tag = message->tag, .length = message->length};
+    }
+    return (ucp_tag_message_h)message;
+}
+
+ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                      ucp_tag_message_h message, const ucp_request_param_t *param)
+{
+    shim_post_t post;
+
+    if (message == (ucp_tag_message_h)worker) {
+        return shim_pointer(shim_refuse(__func__, UCS_ERR_INVALID_PARAM,
+                                        "the message was probed without being removed"));
+    }
+    if (!shim_post_begin(&post, worker, SHIM_TAG_RECV, buffer, count, param)) {
+        return post.refusal;
+    }
+    return shim_post_end(&post, plait_message_recv((plait_message_t *)message, post.data,
+                                                   post.length, &post.params, post.op));
+}

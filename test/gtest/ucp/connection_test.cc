@@ -1,0 +1,311 @@
+/* Settings, endpoints, listeners, streams and wake-up through libucp, and plait_run. */
+#include "common/child.h"
+#include "fixture.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#define EXPECT_HAS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
+#define EXPECT_LACKS(text, part) EXPECT_PRED_FORMAT2(testing::IsNotSubstring, part, text)
+
+namespace
+{
+
+struct Variable {
+    Variable(const char *called, const char *value) : name(called) { setenv(name, value, 1); }
+    ~Variable() { unsetenv(name); }
+    const char *name;
+};
+
+struct Failure {
+    ucp_ep_params_t params()
+    {
+        ucp_ep_params_t result = {UCP_EP_PARAM_FIELD_ERR_HANDLER};
+        result.err_handler = {[](void *self, ucp_ep_h failed, ucs_status_t why) {
+                                  *static_cast<Failure *>(self) = {failed, why};
+                              },
+                              this};
+        return result;
+    }
+
+    ucp_ep_h ep = nullptr;
+    ucs_status_t status = UCS_OK;
+};
+
+/* A listener on a free port of the loopback device. */
+struct Server {
+    explicit Server(ucp_worker_h worker)
+    {
+        sockaddr_in any_port = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+        ucp_listener_params_t params = {UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                        UCP_LISTENER_PARAM_FIELD_CONN_HANDLER};
+        params.sockaddr = {reinterpret_cast<sockaddr *>(&any_port), sizeof(any_port)};
+        params.conn_handler = {[](ucp_conn_request_h asking, void *self) {
+                                   static_cast<Server *>(self)->request = asking;
+                               },
+                               this};
+        ok(ucp_listener_create(worker, &params, &listener));
+        ok(ucp_listener_query(listener, &bound));
+    }
+    ~Server() { ucp_listener_destroy(listener); }
+
+    ucp_ep_h dial(ucp_worker_h from, ucp_ep_params_t params)
+    {
+        params.field_mask |= UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
+        params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER | UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
+        params.sockaddr = {reinterpret_cast<sockaddr *>(&bound.sockaddr), sizeof(sockaddr_in)};
+        return create(from, params);
+    }
+    ucp_ep_h accept(ucp_worker_h on, ucp_ep_params_t params) const
+    {
+        params.field_mask |= UCP_EP_PARAM_FIELD_CONN_REQUEST;
+        params.conn_request = request;
+        return create(on, params);
+    }
+    static ucp_ep_h create(ucp_worker_h worker, const ucp_ep_params_t &params)
+    {
+        ucp_ep_h ep = nullptr;
+        ok(ucp_ep_create(worker, &params, &ep));
+        return ep;
+    }
+
+    ucp_listener_h listener = nullptr;
+    ucp_listener_attr_t bound = {UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+    ucp_conn_request_h request = nullptr;
+};
+
+/* What a shell command with plait_run in it prints, followed by its exit status. */
+std::string run(const std::string &before, const std::string &arguments)
+{
+    std::string command = before + " '" + build_path("plait_run") + "' " + arguments + " 2>&1";
+    std::string output;
+    FILE *pipe = popen(command.c_str(), "r");
+
+    for (int c = fgetc(pipe); c != EOF; c = fgetc(pipe)) {
+        output += static_cast<char>(c);
+    }
+    return output + "status " + std::to_string(WEXITSTATUS(pclose(pipe)));
+}
+
+} // namespace
+
+/* ---- Settings ---- */
+
+TEST(ucp_settings, ucx_tls_limits_the_transports)
+{
+    const struct {
+        const char *list;
+        bool shm;
+        bool tcp;
+    } cases[] = {{"self,sm", true, false},   {" TCP , cuda_copy,", false, true},
+                 {"^posix", true, true},     {"^posix,sysv", false, true},
+                 {"rc,\\sysv", true, false}, {"^tcp", true, false},
+                 {"self", false, false},     {"", true, true}};
+
+    for (const auto &each : cases) {
+        Variable tls("UCX_TLS", each.list);
+        std::string report = Side(nullptr).report();
+        EXPECT_EQ(each.shm, report.find("-- shm/") != std::string::npos) << each.list;
+        EXPECT_EQ(each.tcp, report.find("-- tcp/") != std::string::npos) << each.list;
+    }
+}
+
+TEST(ucp_settings, a_plait_variable_wins)
+{
+    Variable tls("PLAIT_TLS", "tcp");
+    Variable devices("UCX_NET_DEVICES", "absent0");
+    std::string report = Side("sm").report();
+
+    EXPECT_HAS(report, "-- tcp/lo");
+    EXPECT_LACKS(report, "-- shm/");
+}
+
+TEST(ucp_settings, an_unsupported_function_says_so_once)
+{
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED), ucp_ep_modify_nb(nullptr, nullptr));
+    EXPECT_EQ(UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED), ucp_ep_modify_nb(nullptr, nullptr));
+    EXPECT_EQ("plait: ucp_ep_modify_nb: not supported\n", testing::internal::GetCapturedStderr());
+}
+
+TEST_P(ucp, the_report_names_the_operations_and_the_transport_that_carried_them)
+{
+    Variable report("PLAIT_REPORT", "y");
+    bool tcp = GetParam() == std::string("tcp");
+
+    testing::internal::CaptureStderr();
+    {
+        Side sender(GetParam());
+        void *sending = ucp_tag_send_nbx(sender.connect(far.address()), "x", 1, 1, &defaults);
+        await([&] {
+            ucp_worker_progress(sender.worker);
+            return sending == nullptr || ucp_request_is_completed(sending) != 0;
+        });
+        await_arrival(1);
+    }
+    std::string line = testing::internal::GetCapturedStderr();
+
+    EXPECT_HAS(line, " tag=1 ");
+    EXPECT_HAS(line, tcp ? "tcp.sent=" : "shm.sent=");
+    EXPECT_LACKS(line, tcp ? "shm." : "tcp.");
+}
+
+/* ---- Endpoints ---- */
+
+TEST_P(ucp, a_foreign_address_is_refused_with_the_way_out)
+{
+    Bytes foreign = pattern(145);
+    ucp_ep_params_t params = {UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                              reinterpret_cast<ucp_address_t *>(foreign.data())};
+
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(UCS_ERR_INVALID_ADDR, ucp_ep_create(near.worker, &params, &ep));
+    EXPECT_HAS(testing::internal::GetCapturedStderr(), "plait_run");
+}
+
+TEST_P(ucp, flushing_and_closing_need_no_progress_from_the_peer)
+{
+    EXPECT_EQ(nullptr, ucp_disconnect_nb(near.connect(far.address())));
+
+    send({}, 1);
+    await_arrival(1);
+    void *last = ucp_tag_send_nbx(ep, "x", 1, 2, &defaults);
+    ok(ucp_ep_flush(ep));
+    ucp_ep_destroy(ep);
+
+    EXPECT_EQ(UCS_OK, wait(last));
+    await_arrival(2);
+}
+
+TEST_P(ucp, a_killed_peer_fails_pending_sends_and_calls_the_error_handler)
+{
+    Child child([&](const Channel &parent) {
+        Side doomed(GetParam());
+        parent.tell(doomed.address());
+        until([&] {
+            ucp_worker_progress(doomed.worker);
+            return false;
+        });
+    });
+    Failure failure;
+    ep = near.connect(child.hear(), failure.params());
+    send({}, 1);
+    void *unmatched = ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, &defaults);
+
+    child.kill();
+    await([&] { return failure.ep != nullptr; });
+
+    EXPECT_EQ(ep, failure.ep);
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, failure.status);
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, wait(unmatched));
+    EXPECT_EQ(nullptr, ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FORCE));
+}
+
+TEST_P(ucp, a_message_or_a_signal_wakes_an_armed_worker)
+{
+    pollfd event = {-1, POLLIN, 0};
+
+    send({}, 1);
+    await_arrival(1);
+    ok(ucp_worker_get_efd(far.worker, &event.fd));
+    await([&] { return ucp_worker_arm(far.worker) == UCS_OK; });
+    ucp_request_param_t tracked = {UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+    ucp_request_free(ucp_tag_send_nbx(ep, "x", 1, 2, &tracked));
+    ucp_worker_progress(near.worker);
+    EXPECT_EQ(1, poll(&event, 1, 30000));
+
+    await_arrival(2);
+    ok(ucp_worker_signal(far.worker));
+    EXPECT_EQ(UCS_ERR_BUSY, ucp_worker_arm(far.worker));
+}
+
+/* ---- Listeners and streams ---- */
+
+TEST_P(ucp, a_listener_sees_the_clients_id_and_can_reject_it)
+{
+    ucp_worker_params_t params = {UCP_WORKER_PARAM_FIELD_CLIENT_ID};
+    params.client_id = 0x1122334455;
+    Side client(GetParam(), params);
+    Server server(far.worker);
+    Failure failure;
+    ucp_conn_request_attr_t attr = {UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR |
+                                    UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
+
+    server.dial(client.worker, failure.params());
+    await([&] { return ucp_worker_progress(client.worker) == 0 && server.request != nullptr; });
+    ok(ucp_conn_request_query(server.request, &attr));
+    EXPECT_EQ(params.client_id, attr.client_id);
+    EXPECT_EQ(AF_INET, attr.client_address.ss_family);
+
+    ok(ucp_listener_reject(server.listener, server.request));
+    await([&] { return ucp_worker_progress(client.worker) == 0 && failure.ep != nullptr; });
+    EXPECT_EQ(UCS_ERR_REJECTED, failure.status);
+}
+
+TEST_P(ucp, a_server_gets_a_clients_stream_and_then_its_close_as_a_reset)
+{
+    Server server(far.worker);
+    Failure failure;
+    Bytes sent = pattern(large);
+    Bytes received(large);
+    ucp_request_param_t all = with_flags(UCP_STREAM_RECV_FLAG_WAITALL);
+    size_t length = 0;
+
+    ucp_ep_h client = server.dial(near.worker, {});
+    await([&] { return server.request != nullptr; });
+    ucp_ep_h accepted = server.accept(far.worker, failure.params());
+    void *receive = ucp_stream_recv_nbx(accepted, received.data(), large, &length, &all);
+    ok(wait(ucp_stream_send_nbx(client, sent.data(), large, &defaults)));
+    ok(wait(ucp_ep_close_nbx(client, &defaults)));
+
+    await([&] { return failure.ep == accepted; });
+    EXPECT_EQ(UCS_ERR_CONNECTION_RESET, failure.status);
+    EXPECT_EQ(UCS_OK, ucp_stream_recv_request_test(receive, &length));
+    EXPECT_EQ(large, length);
+    EXPECT_BYTES(sent, received);
+}
+
+TEST_P(ucp, a_stream_is_polled_and_read_in_whole_elements_or_as_it_comes)
+{
+    ucp_ep_h back = far.connect(near.address());
+    ucp_stream_poll_ep_t ready = {};
+    char words[12];
+    size_t length = 0;
+
+    EXPECT_EQ(nullptr, ucp_stream_recv_data_nb(back, &length));
+    ok(wait(ucp_stream_send_nbx(ep, "0123456789", 10, &defaults)));
+    await([&] { return ucp_stream_worker_poll(far.worker, &ready, 1, 0) == 1; });
+    EXPECT_EQ(back, ready.ep);
+
+    EXPECT_EQ(nullptr,
+              ucp_stream_recv_nb(back, words, 3, ucp_dt_make_contig(4), nullptr, &length, 0));
+    EXPECT_EQ("01234567", std::string(words, length));
+    void *rest = ucp_stream_recv_data_nb(back, &length);
+    ASSERT_TRUE(UCS_PTR_IS_PTR(rest));
+    EXPECT_EQ("89", std::string(static_cast<char *>(rest), length));
+    ucp_stream_data_release(back, rest);
+}
+
+/* ---- plait_run ---- */
+
+TEST(plait_run, adds_to_the_users_environment_and_names_what_other_hosts_need)
+{
+    std::string output =
+        run("LD_LIBRARY_PATH=/mine OMPI_MCA_osc=rdma", "--report --no-preload env");
+
+    EXPECT_HAS(output, "src/compat/.libs:/mine\n");
+    EXPECT_HAS(output, "OMPI_MCA_osc=rdma\n");
+    EXPECT_HAS(output, "OMPI_MCA_pml=ucx\n");
+    EXPECT_LACKS(output, "LD_PRELOAD");
+    std::string forwarded = run("", "-r --no-preload printenv OMPI_MCA_mca_base_env_list_internal");
+    EXPECT_HAS(forwarded, "LD_LIBRARY_PATH");
+    EXPECT_HAS(forwarded, "PLAIT_REPORT");
+}
+
+TEST(plait_run, leaves_options_and_exit_status_to_the_command)
+{
+    EXPECT_EQ("--help\nstatus 3", run("", "--no-preload sh -c 'echo $0; exit 3' --help"));
+    EXPECT_HAS(run("", "no-such-program"), "cannot run no-such-program: No such file");
+    EXPECT_HAS(run("", ""), "status 125");
+}
