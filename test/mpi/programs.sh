@@ -149,4 +149,27 @@ part_io_demo() {
     done
 }
 
-part_rails() { :; }
+# ---- Two hosts ----
+
+# lose_rail HOW LAUNCHER...: the launcher talks over rail 1, and rail 0 breaks under the job.
+lose_rail() {
+    local how=$1 hosts=$root/contrib/hosts
+    shift
+    timeout --kill-after 5 "${TIME_LIMIT:-300}" "$hosts" run "$hosts" on a "${plait_run[@]}" "$@" \
+        "$hosts $how 0"
+}
+
+part_rails() {
+    local how
+    [ "$PLAIT_TLS" = tcp ] || return 0
+    compile mpicc.mpich ring
+    compile mpicc.openmpi ring
+    for how in cut drop; do
+        accept "MPICH on two hosts, rail $how" "tag tcp.failovers" "$right" lose_rail "$how" \
+            mpiexec.mpich -launcher rsh -launcher-exec "$here/remote-shell" -iface rail1 \
+            -hosts 10.0.1.1,10.0.1.2 -n 2 ./ring.mpicc.mpich
+        accept "Open MPI on two hosts, rail $how" "tag tcp.failovers" "$right" lose_rail "$how" \
+            mpirun.openmpi --mca plm_rsh_agent "$here/remote-shell" --mca oob_tcp_if_include rail1 \
+            --mca btl self --bind-to none -x HOME -H 10.0.1.1,10.0.1.2 -n 2 ./ring.mpicc.openmpi
+    done
+}
