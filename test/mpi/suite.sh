@@ -63,8 +63,8 @@ run_entries() {
 
 # failed_entries NAME: the lines of NAME.list that did not pass, or did not get to run.
 failed_entries() {
-    awk 'FILENAME == ARGV[1] { if ($1 == "ok") passed[$2]; next } !(FNR in passed)' \
-        "$1.tap" "$1.list"
+    awk 'FILENAME == ARGV[1] { if (/^(not )?ok /) passed[++count] = /^ok / && !/# SKIP/; next }
+        !passed[FNR]' "$1.tap" "$1.list"
 }
 
 # An entry is excused if UCX itself fails it too, other than by running out of time.
