@@ -79,7 +79,6 @@ static ucs_status_t run_handler(const shim_handler_t *handler, const plait_messa
 static void offer_kept(const shim_handler_t *handler, plait_message_t *message)
 {
     ucp_worker_h worker = handler->worker;
-    plait_message_t original = *message;
     plait_message_t *kept = plait_message_keep(message);
 
     if (kept == NULL) {
@@ -88,7 +87,7 @@ static void offer_kept(const shim_handler_t *handler, plait_message_t *message)
     }
     worker->offered = kept;
     ucs_status_t status =
-        run_handler(handler, &original, descriptor_of(kept),
+        run_handler(handler, message, descriptor_of(kept),
                     kept->data != NULL ? UCP_AM_RECV_ATTR_FLAG_DATA : UCP_AM_RECV_ATTR_FLAG_RNDV);
     if (worker->offered != NULL && status != UCS_INPROGRESS) {
         plait_message_release(kept);

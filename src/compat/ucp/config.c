@@ -109,6 +109,8 @@ plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **c
             continue;
         }
         if (i == TLS) {
+            /* A process that talks only to itself needs no transport. */
+            params.flags = allowed_by(value) == 0 ? PLAIT_CONTEXT_INSPECT : 0;
             value = translate_transports(value, transports, sizeof(transports));
         }
         if (asprintf(&settings[count], "PLAIT_%s=%s", name, value) < 0) {

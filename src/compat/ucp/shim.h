@@ -48,8 +48,6 @@ struct ucp_worker {
     bool shared; /* between threads, so calls take the native worker's lock */
     bool report;
     bool closing;
-    unsigned idle_polls;
-    unsigned patience; /* idle polls between two offers of the CPU */
 
     ucp_context_h context;
     shim_request_t *all_requests;

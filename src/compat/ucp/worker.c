@@ -2,18 +2,11 @@
 #include "compat/ucp/request.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <time.h>
 
-enum {
-    PATIENCE_ALONE = 512,
-    PATIENCE_CROWDED = 4,
-    SWITCH_NS = 3000,   /* a yield that takes longer than this ran somebody else */
-    KEPT_ALIGNMENT = 16 /* of the data of a kept message */
-};
+#define KEPT_ALIGNMENT 16 /* of the data of a kept message */
 
 static plait_worker_info_t describe(ucp_worker_h worker)
 {
@@ -73,7 +66,6 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     worker->context = context;
     worker->shared = shared;
     worker->report = context->report;
-    worker->patience = PATIENCE_ALONE;
     worker->am_alignment = alignment > 0 ? alignment : 1;
     worker->client_id = SHIM_FIELD(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     shim_name(worker->name, SHIM_FIELD(params, UCP_WORKER_PARAM_FIELD_NAME, name, NULL), worker);
@@ -149,38 +141,9 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
     return UCS_OK;
 }
 
-/* MPI ranks spin while they wait. With more ranks than cores, the awaited one would get the CPU
- * only when a time slice ends, so an idle worker offers it: rarely, until somebody takes it. */
-__attribute__((noinline)) static void offer_cpu(ucp_worker_h worker)
-{
-    struct timespec before;
-    struct timespec after;
-
-    clock_gettime(CLOCK_MONOTONIC, &before);
-    sched_yield();
-    clock_gettime(CLOCK_MONOTONIC, &after);
-
-    long away = (after.tv_sec - before.tv_sec) * 1000000000 + after.tv_nsec - before.tv_nsec;
-    unsigned patience = __atomic_load_n(&worker->patience, __ATOMIC_RELAXED);
-    if (away > SWITCH_NS) {
-        patience = PATIENCE_CROWDED;
-    } else if (patience < PATIENCE_ALONE) {
-        patience *= 2;
-    }
-    __atomic_store_n(&worker->patience, patience, __ATOMIC_RELAXED);
-}
-
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
-    unsigned events = plait_worker_progress(worker->native);
-    unsigned idle = events != 0 ? 0 : __atomic_load_n(&worker->idle_polls, __ATOMIC_RELAXED) + 1;
-
-    if (idle >= __atomic_load_n(&worker->patience, __ATOMIC_RELAXED)) {
-        offer_cpu(worker);
-        idle = 0;
-    }
-    __atomic_store_n(&worker->idle_polls, idle, __ATOMIC_RELAXED);
-    return events;
+    return plait_worker_progress(worker->native);
 }
 
 ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
