@@ -173,7 +173,7 @@ void peer_connect(peer_t *peer, const plait_sockaddr_t *address)
         status = dial(peer, address);
     }
     if (status != PLAIT_OK) {
-        cli_die(CLI_PEER, "cannot connect to %s: %s%s", peer->address, peer_reason(peer, status),
+        cli_die(CLI_PEER, "%s%s", peer_reason(peer, status),
                 status == PLAIT_ERR_REJECTED
                     ? "\n  It may be busy with another client, or be another program or version."
                     : "");

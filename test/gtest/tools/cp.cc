@@ -330,7 +330,7 @@ TEST_F(cp_command, mistakes_are_named_before_anything_is_sent)
     EXPECT_TRUE(Program({"plait_cp", "-l", listening.address(), "out"}).exits(1, "in use"));
     EXPECT_TRUE(Program({"plait_cp", "in"}).exits(2, "HOST:PORT"));
     EXPECT_TRUE(Program({"plait_cp", "in", "127.0.0.1:0"}).exits(2, "port 0"));
-    EXPECT_TRUE(refused.exits(3, "cannot connect to " + text_of(nobody)));
+    EXPECT_TRUE(refused.exits(3, text_of(nobody) + ": nothing listens"));
     EXPECT_EQ((Words{"dangling", "in"}), files());
 }
 
