@@ -2,6 +2,7 @@ libplait_la_SOURCES += src/base/platform.c src/base/poller.c src/base/descriptor
 	src/base/descriptors.h
 
 libplait_core_la_SOURCES += \
+	src/base/compiler.h \
 	src/base/list.h \
 	src/base/minmax.h \
 	src/base/multimap.c \

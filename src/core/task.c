@@ -21,8 +21,8 @@ static bool is_queued_barrier(const plait_task_t *task)
            (task->kind == PLAIT_TASK_FENCE || task->kind == PLAIT_TASK_FLUSH);
 }
 
-plait_task_t *plait_task_begin(plait_worker_t *worker, plait_task_kind_t kind,
-                               const plait_op_params_t *params, plait_op_t *op)
+PLAIT_HOT plait_task_t *plait_task_begin(plait_worker_t *worker, plait_task_kind_t kind,
+                                         const plait_op_params_t *params, plait_op_t *op)
 {
     plait_task_t *task = op != NULL ? (plait_task_t *)op : plait_pool_get(&worker->task_pool);
 
@@ -48,7 +48,7 @@ plait_task_t *plait_task_begin(plait_worker_t *worker, plait_task_kind_t kind,
 }
 
 /* The storage is its owner's again from the store on. */
-static plait_status_t publish(plait_task_t *task)
+static PLAIT_HOT plait_status_t publish(plait_task_t *task)
 {
     plait_status_t status = task->result;
 
@@ -65,7 +65,7 @@ static void on_deadline(plait_timer_t *timer)
     plait_task_abort(plait_container_of(timer, plait_task_t, deadline), PLAIT_ERR_DEADLINE);
 }
 
-plait_status_t plait_task_posted(plait_task_t *task, const plait_op_params_t *params)
+PLAIT_HOT plait_status_t plait_task_posted(plait_task_t *task, const plait_op_params_t *params)
 {
     if (task->stage == PLAIT_STAGE_FINISHED) {
         if (task->result != PLAIT_OK) {
@@ -170,19 +170,27 @@ static void run_callback(plait_call_t *call)
     callback((plait_op_t *)task);
 }
 
-void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect)
+static PLAIT_APART void cut_ties(plait_task_t *task, plait_status_t status)
 {
-    plait_worker_t *worker = task->worker;
-
     plait_list_remove(&task->call.link);
-    if (plait_timer_is_set(&task->deadline)) {
-        plait_timer_cancel(&worker->timers, &task->deadline);
-    }
+    plait_timer_cancel(&task->worker->timers, &task->deadline);
     if (task->session != NULL) {
         detach(task, status);
     }
     if (task->kind == PLAIT_TASK_FLUSH || task->kind == PLAIT_TASK_WORKER_FLUSH) {
         plait_flush_finished(task, status);
+    }
+}
+
+PLAIT_HOT void plait_task_finish_inline(plait_task_t *task, plait_status_t status,
+                                        plait_effect_t effect)
+{
+    plait_worker_t *worker = task->worker;
+
+    /* A receive that has just been taken out of matching has none. */
+    if (task->kind != PLAIT_TASK_RECV || task->session != NULL ||
+        plait_timer_is_set(&task->deadline)) {
+        cut_ties(task, status);
     }
     task->stage = PLAIT_STAGE_FINISHED;
     task->result = (int16_t)status;
@@ -196,6 +204,11 @@ void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t
         publish(task);
         plait_worker_rouse(worker);
     }
+}
+
+void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect)
+{
+    plait_task_finish_inline(task, status, effect);
 }
 
 /* A numbered record is never withdrawn, so the peer is told by a later one. */

@@ -87,7 +87,7 @@ typedef struct plait_task {
     union {
         struct {
             uint64_t mask;
-            uint64_t order;
+            uint64_t order; /* zero until it is indexed */
         } posted;
         struct {
             uint8_t key[PLAIT_UCT_KEY_SIZE];
@@ -188,6 +188,7 @@ plait_task_t *plait_task_find(plait_session_t *session, uint64_t id);
 
 /* Ends the task and cuts every tie to its buffers. */
 void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect);
+void plait_task_finish_inline(plait_task_t *task, plait_status_t status, plait_effect_t effect);
 
 /* Ends the task early, from any stage, and tells the peer what it must know. */
 void plait_task_abort(plait_task_t *task, plait_status_t status);

@@ -93,6 +93,27 @@ void plait_lane_landed(plait_uct_lane_t *uct, size_t length)
     advance_chunk(lane, lane->in.task, length);
 }
 
+/* A header is copied before it is checked, since a ring's writer could change it. */
+static inline plait_frame_t read_header(const uint8_t *data)
+{
+    plait_frame_t frame = *(const plait_frame_t *)data;
+
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return frame;
+}
+
+static inline bool is_record_sized(const plait_frame_t *frame)
+{
+    return frame->type != PLAIT_FRAME_CHUNK && frame->length >= sizeof *frame &&
+           frame->length <= PLAIT_MAX_FRAME;
+}
+
+static PLAIT_HOT void execute(plait_lane_t *lane, plait_frame_t frame, const uint8_t *data)
+{
+    plait_session_execute(lane->session, lane, frame,
+                          (plait_bytes_t){data + sizeof frame, frame.length - sizeof frame});
+}
+
 /* Each of these two takes one unit if all of it is there. It returns the unit's length as far as
  * that is known, so more than `length` if it took nothing. */
 
@@ -116,7 +137,6 @@ static size_t take_packet(plait_lane_t *lane, const uint8_t *data, size_t length
     return lane->state != PLAIT_LANE_CLOSED ? prefix.length : length;
 }
 
-/* The header is copied before it is checked, since a ring's writer could change it. */
 static size_t take_frame(plait_lane_t *lane, const uint8_t *data, size_t length)
 {
     plait_frame_t frame;
@@ -124,8 +144,7 @@ static size_t take_frame(plait_lane_t *lane, const uint8_t *data, size_t length)
     if (length < sizeof frame) {
         return sizeof frame;
     }
-    frame = *(const plait_frame_t *)data;
-    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    frame = read_header(data);
     if (frame.type == PLAIT_FRAME_CHUNK && frame.length >= sizeof(plait_wire_chunk_t)) {
         if (length >= sizeof(plait_wire_chunk_t)) {
             begin_chunk(lane, (const plait_wire_chunk_t *)data,
@@ -133,14 +152,12 @@ static size_t take_frame(plait_lane_t *lane, const uint8_t *data, size_t length)
         }
         return sizeof(plait_wire_chunk_t);
     }
-    if (frame.type == PLAIT_FRAME_CHUNK || frame.length < sizeof frame ||
-        frame.length > PLAIT_MAX_FRAME) {
+    if (!is_record_sized(&frame)) {
         violate(lane, "it sent a frame of an impossible length");
         return length;
     }
     if (frame.length <= length) {
-        plait_session_execute(lane->session, lane, frame,
-                              (plait_bytes_t){data + sizeof frame, frame.length - sizeof frame});
+        execute(lane, frame, data);
     }
     return frame.length;
 }
@@ -183,14 +200,9 @@ static size_t gather(plait_lane_t *lane, const uint8_t *data, size_t length)
     return length;
 }
 
-bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
+static PLAIT_APART void take_anything(plait_lane_t *lane, const uint8_t *data, size_t length)
 {
-    plait_lane_t *lane = uct->owner;
 
-    if (lane->state == PLAIT_LANE_CLOSED) {
-        return false;
-    }
-    lane->counters->bytes_received += length;
     while (length > 0 && lane->state != PLAIT_LANE_CLOSED) {
         size_t used;
 
@@ -204,6 +216,29 @@ bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t lengt
         }
         data += used;
         length -= used;
+    }
+}
+
+/* A run of whole records is the common case, and all that most of a ring's deliveries are. */
+bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
+{
+    plait_lane_t *lane = uct->owner;
+    plait_frame_t frame;
+
+    lane->counters->bytes_received += length;
+    if (lane->heard && lane->partial == NULL && lane->in.left == 0) {
+        while (lane->state == PLAIT_LANE_LIVE && length >= sizeof frame) {
+            frame = read_header(data);
+            if (!is_record_sized(&frame) || frame.length > length) {
+                break;
+            }
+            execute(lane, frame, data);
+            data += frame.length;
+            length -= frame.length;
+        }
+    }
+    if (length > 0) {
+        take_anything(lane, data, length);
     }
     return lane->state != PLAIT_LANE_CLOSED;
 }

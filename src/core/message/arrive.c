@@ -2,32 +2,37 @@
 #include "core/memory/region.h"
 #include "core/message/message.h"
 
-bool plait_message_on_tag(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+static PLAIT_APART bool keep_unmatched(plait_session_t *session, uint64_t tag,
+                                       plait_bytes_t payload)
+{
+    plait_letter_t *letter =
+        plait_letter_create(session, tag, payload.length, (plait_bytes_t){0}, true);
+
+    if (letter == NULL) {
+        plait_session_out_of_memory(session);
+        return true;
+    }
+    plait_copy(letter->bytes, payload.data, payload.length);
+    plait_match_add_letter(session->worker, letter);
+    letter->charged = plait_credit_use(session, PLAIT_ACCOUNT_TAG, payload.length, true);
+    return letter->charged;
+}
+
+PLAIT_HOT bool plait_message_on_tag(plait_session_t *session, plait_bytes_t body)
 {
     const plait_wire_word_t *word = plait_bytes_take(&body, sizeof *word);
 
-    (void)frame;
     if (word == NULL) {
         return false;
     }
     uint64_t tag = word->value;
     plait_task_t *task = plait_match_take_receive(session->worker, tag);
 
-    if (task != NULL) {
-        plait_receive_whole(task, tag, body.data, body.length);
-        return plait_credit_use(session, PLAIT_ACCOUNT_TAG, body.length, false);
+    if (task == NULL) {
+        return keep_unmatched(session, tag, body);
     }
-    plait_letter_t *letter =
-        plait_letter_create(session, tag, body.length, (plait_bytes_t){0}, true);
-
-    if (letter == NULL) {
-        plait_session_out_of_memory(session);
-        return true;
-    }
-    plait_copy(letter->bytes, body.data, body.length);
-    plait_match_add_letter(session->worker, letter);
-    letter->charged = plait_credit_use(session, PLAIT_ACCOUNT_TAG, body.length, true);
-    return letter->charged;
+    plait_receive_whole(task, tag, body.data, body.length);
+    return plait_credit_use(session, PLAIT_ACCOUNT_TAG, body.length, false);
 }
 
 static unsigned kind_of(const plait_letter_t *letter)

@@ -41,7 +41,7 @@ static bool top_up(plait_worker_t *worker, plait_credit_t *credit, uint64_t need
     return true;
 }
 
-static void replenish(plait_session_t *session, plait_account_t account)
+static PLAIT_APART void replenish(plait_session_t *session, plait_account_t account)
 {
     plait_credit_t *credit = &session->credit[account];
 
@@ -52,7 +52,8 @@ static void replenish(plait_session_t *session, plait_account_t account)
     charge(session->worker, credit);
 }
 
-bool plait_credit_use(plait_session_t *session, plait_account_t account, size_t length, bool held)
+PLAIT_HOT bool plait_credit_use(plait_session_t *session, plait_account_t account, size_t length,
+                                bool held)
 {
     plait_credit_t *credit = &session->credit[account];
     uint64_t unused = credit->granted - credit->used;

@@ -9,8 +9,8 @@ static plait_letter_t *letter_of(plait_message_t *message)
     return plait_container_of(message, plait_letter_t, message);
 }
 
-plait_letter_t *plait_letter_create(plait_session_t *session, uint64_t tag, size_t length,
-                                    plait_bytes_t header, bool stored)
+PLAIT_HOT plait_letter_t *plait_letter_create(plait_session_t *session, uint64_t tag, size_t length,
+                                              plait_bytes_t header, bool stored)
 {
     size_t payload = stored ? length : 0;
     size_t size = plait_sum(payload, header.length);
@@ -125,7 +125,7 @@ void plait_letter_unref(plait_letter_t *letter)
     plait_ep_unref(ep);
 }
 
-void plait_receive_finish(plait_task_t *task, size_t length)
+PLAIT_HOT void plait_receive_finish(plait_task_t *task, size_t length)
 {
     plait_status_t status = task->result;
 
@@ -133,18 +133,19 @@ void plait_receive_finish(plait_task_t *task, size_t length)
     if (status == PLAIT_OK && task->length < length) {
         status = PLAIT_ERR_TRUNCATED;
     }
-    plait_task_finish(task, status,
-                      task->result == PLAIT_OK ? PLAIT_EFFECT_DONE : PLAIT_EFFECT_MAYBE);
+    plait_task_finish_inline(task, status,
+                             task->result == PLAIT_OK ? PLAIT_EFFECT_DONE : PLAIT_EFFECT_MAYBE);
 }
 
-void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data, size_t length)
+PLAIT_HOT void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data,
+                                   size_t length)
 {
     task->tag = tag;
     task->result = (int16_t)plait_buffer_write(&task->buffer, 0, data, length);
     plait_receive_finish(task, length);
 }
 
-static void receive_rendezvous(plait_letter_t *letter, plait_task_t *task)
+static PLAIT_APART void receive_rendezvous(plait_letter_t *letter, plait_task_t *task)
 {
     const plait_message_t *message = &letter->message;
     const uint8_t *key = (const uint8_t *)message->header + message->header_length;

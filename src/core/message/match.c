@@ -1,4 +1,7 @@
-/* Tag matching. Exact tags go through hash tables, so their cost does not grow with the queues. */
+/* Tag matching.
+ *
+ * Most traffic matches the oldest entry. Only when that fails do the entries go into a hash table,
+ * each at most once, so the cost of an exact tag does not grow with the queues. */
 #include "core/message/message.h"
 
 static bool matches(uint64_t tag, uint64_t wanted, uint64_t mask)
@@ -6,84 +9,138 @@ static bool matches(uint64_t tag, uint64_t wanted, uint64_t mask)
     return ((tag ^ wanted) & mask) == 0;
 }
 
-void plait_match_unpost(plait_task_t *task)
+/* ---- Posted receives ---- */
+
+static plait_task_t *task_of(plait_entry_t *entry)
 {
-    if (task->posted.mask == PLAIT_TAG_EXACT) {
-        plait_multimap_remove(&task->worker->posted, &task->entry);
-    }
-    plait_list_remove(&task->call.link);
-    task->stage = PLAIT_STAGE_LOOSE;
-}
-
-plait_task_t *plait_match_take_receive(plait_worker_t *worker, uint64_t tag)
-{
-    plait_entry_t *entry =
-        worker->posted.keys > 0 ? plait_multimap_find(&worker->posted, tag) : NULL;
-    plait_task_t *found = entry != NULL ? plait_container_of(entry, plait_task_t, entry) : NULL;
-
-    plait_list_for_each (link, &worker->posted_wild) {
-        plait_task_t *task = plait_task_at(link);
-
-        if (found != NULL && found->posted.order < task->posted.order) {
-            break;
-        }
-        if (matches(tag, task->entry.key, task->posted.mask)) {
-            found = task;
-            break;
-        }
-    }
-    if (found != NULL) {
-        plait_match_unpost(found);
-    }
-    return found;
-}
-
-void plait_match_add_letter(plait_worker_t *worker, plait_letter_t *letter)
-{
-    letter->place = PLAIT_LETTER_UNMATCHED;
-    plait_multimap_insert(&worker->unmatched_by_tag, &letter->by_tag, letter->message.tag);
-    plait_list_append(&worker->unmatched, &letter->call.link);
-}
-
-void plait_match_remove_letter(plait_worker_t *worker, plait_letter_t *letter)
-{
-    letter->place = PLAIT_LETTER_LOOSE;
-    plait_multimap_remove(&worker->unmatched_by_tag, &letter->by_tag);
-    plait_list_remove(&letter->call.link);
-}
-
-static plait_letter_t *find_letter(plait_worker_t *worker, uint64_t tag, uint64_t mask)
-{
-    if (mask == PLAIT_TAG_EXACT && !plait_list_empty(&worker->unmatched)) {
-        plait_entry_t *entry = plait_multimap_find(&worker->unmatched_by_tag, tag);
-
-        return entry != NULL ? plait_container_of(entry, plait_letter_t, by_tag) : NULL;
-    }
-    plait_list_for_each (link, &worker->unmatched) {
-        if (matches(plait_letter_at(link)->message.tag, tag, mask)) {
-            return plait_letter_at(link);
-        }
-    }
-    return NULL;
+    return plait_container_of(entry, plait_task_t, entry);
 }
 
 static void post(plait_worker_t *worker, plait_task_t *task, uint64_t tag, uint64_t mask)
 {
     task->stage = PLAIT_STAGE_POSTED;
+    task->entry.key = tag;
     task->posted.mask = mask;
-    task->posted.order = worker->posted_count++;
-    if (mask == PLAIT_TAG_EXACT) {
-        plait_multimap_insert(&worker->posted, &task->entry, tag);
-        plait_list_append(&worker->posted_exact, &task->call.link);
-    } else {
-        task->entry.key = tag;
-        plait_list_append(&worker->posted_wild, &task->call.link);
+    task->posted.order = 0;
+    plait_list_append(&worker->posted, &task->call.link);
+}
+
+static void index_receives(plait_worker_t *worker)
+{
+    plait_list_t *link = worker->posted.prev;
+
+    while (link != &worker->posted && plait_task_at(link)->posted.order == 0) {
+        link = link->prev;
+    }
+    for (link = link->next; link != &worker->posted; link = link->next) {
+        plait_task_t *task = plait_task_at(link);
+
+        task->posted.order = ++worker->posted_count;
+        if (task->posted.mask == PLAIT_TAG_EXACT) {
+            plait_multimap_insert(&worker->posted_by_tag, &task->entry, task->entry.key);
+        } else {
+            plait_list_append(&worker->posted_wild, &task->entry.same);
+        }
     }
 }
 
-plait_task_t *plait_receive_begin(plait_worker_t *worker, void *data, size_t length,
-                                  const plait_op_params_t *params, plait_op_t *op,
-                                  plait_status_t *status)
+PLAIT_HOT void plait_match_unpost(plait_task_t *task)
+{
+    if (task->posted.order != 0 && task->posted.mask == PLAIT_TAG_EXACT) {
+        plait_multimap_remove(&task->worker->posted_by_tag, &task->entry);
+    } else if (task->posted.order != 0) {
+        plait_list_remove(&task->entry.same);
+    }
+    plait_list_remove(&task->call.link);
+    task->stage = PLAIT_STAGE_LOOSE;
+}
+
+static PLAIT_APART plait_task_t *search_receives(plait_worker_t *worker, uint64_t tag)
+{
+    index_receives(worker);
+    plait_entry_t *entry = plait_multimap_find(&worker->posted_by_tag, tag);
+    plait_task_t *exact = entry != NULL ? task_of(entry) : NULL;
+
+    plait_list_for_each (link, &worker->posted_wild) {
+        plait_task_t *task = task_of(plait_container_of(link, plait_entry_t, same));
+
+        if (exact != NULL && exact->posted.order < task->posted.order) {
+            break;
+        }
+        if (matches(tag, task->entry.key, task->posted.mask)) {
+            return task;
+        }
+    }
+    return exact;
+}
+
+PLAIT_HOT plait_task_t *plait_match_take_receive(plait_worker_t *worker, uint64_t tag)
+{
+    plait_task_t *task = plait_task_first(&worker->posted);
+
+    if (task != NULL && !matches(tag, task->entry.key, task->posted.mask)) {
+        task = search_receives(worker, tag);
+    }
+    if (task != NULL) {
+        plait_match_unpost(task);
+    }
+    return task;
+}
+
+/* ---- Unmatched messages ---- */
+
+PLAIT_HOT void plait_match_add_letter(plait_worker_t *worker, plait_letter_t *letter)
+{
+    letter->place = PLAIT_LETTER_UNMATCHED;
+    letter->indexed = false;
+    plait_list_append(&worker->unmatched, &letter->call.link);
+}
+
+PLAIT_HOT void plait_match_remove_letter(plait_worker_t *worker, plait_letter_t *letter)
+{
+    letter->place = PLAIT_LETTER_LOOSE;
+    if (letter->indexed) {
+        plait_multimap_remove(&worker->unmatched_by_tag, &letter->by_tag);
+    }
+    plait_list_remove(&letter->call.link);
+}
+
+static PLAIT_APART plait_letter_t *look_up_letter(plait_worker_t *worker, uint64_t tag)
+{
+    plait_list_t *link = worker->unmatched.prev;
+
+    while (link != &worker->unmatched && !plait_letter_at(link)->indexed) {
+        link = link->prev;
+    }
+    for (link = link->next; link != &worker->unmatched; link = link->next) {
+        plait_letter_t *letter = plait_letter_at(link);
+
+        letter->indexed = true;
+        plait_multimap_insert(&worker->unmatched_by_tag, &letter->by_tag, letter->message.tag);
+    }
+    plait_entry_t *entry = plait_multimap_find(&worker->unmatched_by_tag, tag);
+
+    return entry != NULL ? plait_container_of(entry, plait_letter_t, by_tag) : NULL;
+}
+
+static PLAIT_HOT plait_letter_t *find_letter(plait_worker_t *worker, uint64_t tag, uint64_t mask)
+{
+    plait_list_for_each (link, &worker->unmatched) {
+        if (matches(plait_letter_at(link)->message.tag, tag, mask)) {
+            return plait_letter_at(link);
+        }
+        if (mask == PLAIT_TAG_EXACT) {
+            return look_up_letter(worker, tag);
+        }
+    }
+    return NULL;
+}
+
+/* ---- The application's calls ---- */
+
+PLAIT_HOT plait_task_t *plait_receive_begin(plait_worker_t *worker, void *data, size_t length,
+                                            const plait_op_params_t *params, plait_op_t *op,
+                                            plait_status_t *status)
 {
     if (params == NULL) {
         *status = PLAIT_ERR_INVALID;

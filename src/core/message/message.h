@@ -32,6 +32,7 @@ typedef struct plait_letter {
     plait_status_t failure; /* its payload will never come */
     uint8_t flags;          /* PLAIT_MESSAGE_* */
     bool pooled;
+    bool indexed; /* by its tag */
     uint8_t refs; /* its place, and a running handler, which may read it after receiving it */
     bool charged; /* against the session's credit */
     _Alignas(16) uint8_t bytes[]; /* the payload if it is stored, the header, and any key */
@@ -77,7 +78,7 @@ void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data, 
 void plait_receive_finish(plait_task_t *task, size_t length);
 
 /* arrive.c */
-bool plait_message_on_tag(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
+bool plait_message_on_tag(plait_session_t *session, plait_bytes_t body);
 bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame,
                             plait_bytes_t body);
 bool plait_message_on_more(plait_session_t *session, const plait_frame_t *frame,

@@ -20,8 +20,8 @@ static bool is_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
            (payload->length <= ep->config->eager_limit || (flags & PLAIT_OP_EAGER) != 0);
 }
 
-static inline void end_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
-                             uint64_t tag, plait_bytes_t header, plait_buffer_t *payload)
+static PLAIT_HOT void end_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
+                                uint64_t tag, plait_bytes_t header, plait_buffer_t *payload)
 {
     ((plait_wire_word_t *)body)->value = tag;
     plait_copy(body + sizeof tag, header.data, header.length);
@@ -211,9 +211,9 @@ bool plait_send_start(plait_task_t *task)
 }
 
 /* The path of most small messages: no task, and on a ring no copy but the one into it. */
-static inline bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                plait_bytes_t header, plait_buffer_t *payload, uint32_t flags,
-                                bool ring_only)
+static PLAIT_HOT bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                   plait_bytes_t header, plait_buffer_t *payload, uint32_t flags,
+                                   bool ring_only)
 {
     plait_session_t *session = plait_ep_clear_way(ep);
 
@@ -246,9 +246,9 @@ static plait_status_t decline(plait_session_t *session, plait_task_kind_t kind, 
     return PLAIT_ERR_BUSY;
 }
 
-static plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                 plait_bytes_t header, const plait_buffer_t *payload,
-                                 const plait_op_params_t *params, plait_op_t *op)
+static PLAIT_APART plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                             plait_bytes_t header, const plait_buffer_t *payload,
+                                             const plait_op_params_t *params, plait_op_t *op)
 {
     plait_session_t *session;
     plait_status_t status = plait_ep_outlet(ep, &session);
@@ -272,9 +272,9 @@ static plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_
     return plait_queue_post(session, task, params);
 }
 
-static inline __attribute__((always_inline)) plait_status_t
-send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag, plait_bytes_t header,
-             const void *data, size_t length, const plait_op_params_t *params, plait_op_t *op)
+static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                             plait_bytes_t header, const void *data, size_t length,
+                                             const plait_op_params_t *params, plait_op_t *op)
 {
     plait_op_params_t storage;
     plait_buffer_t payload;

@@ -11,7 +11,7 @@
 /* An honest peer cannot make its answers pile up this high. */
 #define KEPT_LIMIT ((size_t)256 << 20)
 
-/* False if the record is malformed. */
+/* False if the record is malformed. TAG, the most common, is called without the table. */
 typedef bool (*record_handler_t)(plait_session_t *session, const plait_frame_t *frame,
                                  plait_bytes_t body);
 
@@ -24,23 +24,15 @@ static bool on_nop(plait_session_t *session, const plait_frame_t *frame, plait_b
 }
 
 static const record_handler_t handlers[PLAIT_FRAME_TYPES] = {
-    [PLAIT_RECORD_TAG] = plait_message_on_tag,
-    [PLAIT_RECORD_AM] = plait_am_on_whole,
-    [PLAIT_RECORD_MESSAGE] = plait_message_on_first,
-    [PLAIT_RECORD_MORE] = plait_message_on_more,
-    [PLAIT_RECORD_STREAM] = plait_stream_on_data,
-    [PLAIT_RECORD_PULL] = plait_transfer_on_pull,
-    [PLAIT_RECORD_DATA] = plait_transfer_on_data,
-    [PLAIT_RECORD_DONE] = plait_exchange_on_done,
-    [PLAIT_RECORD_PUT] = plait_serve_put,
-    [PLAIT_RECORD_GET] = plait_serve_get,
-    [PLAIT_RECORD_ATOMIC] = plait_serve_atomic,
-    [PLAIT_RECORD_SYNC] = plait_flush_on_sync,
-    [PLAIT_RECORD_NOP] = on_nop,
-    [PLAIT_RECORD_WANT] = plait_credit_on_want,
-    [PLAIT_RECORD_CREDIT] = plait_credit_on_grant,
-    [PLAIT_RECORD_LANE_DOWN] = plait_lane_on_down,
-    [PLAIT_RECORD_BYE] = plait_close_on_bye,
+
+    [PLAIT_RECORD_AM] = plait_am_on_whole,         [PLAIT_RECORD_MESSAGE] = plait_message_on_first,
+    [PLAIT_RECORD_MORE] = plait_message_on_more,   [PLAIT_RECORD_STREAM] = plait_stream_on_data,
+    [PLAIT_RECORD_PULL] = plait_transfer_on_pull,  [PLAIT_RECORD_DATA] = plait_transfer_on_data,
+    [PLAIT_RECORD_DONE] = plait_exchange_on_done,  [PLAIT_RECORD_PUT] = plait_serve_put,
+    [PLAIT_RECORD_GET] = plait_serve_get,          [PLAIT_RECORD_ATOMIC] = plait_serve_atomic,
+    [PLAIT_RECORD_SYNC] = plait_flush_on_sync,     [PLAIT_RECORD_NOP] = on_nop,
+    [PLAIT_RECORD_WANT] = plait_credit_on_want,    [PLAIT_RECORD_CREDIT] = plait_credit_on_grant,
+    [PLAIT_RECORD_LANE_DOWN] = plait_lane_on_down, [PLAIT_RECORD_BYE] = plait_close_on_bye,
 };
 
 static void owe(plait_session_t *session, size_t length)
@@ -54,32 +46,38 @@ static void owe(plait_session_t *session, size_t length)
     }
 }
 
+/* Takes a frame that is not to be executed. After a record that failed for lack of memory, none is.
+ */
+static PLAIT_APART bool pass_over(plait_session_t *session, plait_frame_t frame, int32_t ahead)
+{
+    bool abandoned = session->sending == PLAIT_SENDING_ABANDONED;
+
+    if (abandoned && frame.type == PLAIT_RECORD_BYE && (frame.flags & PLAIT_BYE_GONE) != 0) {
+        return plait_close_on_bye(session, &frame, (plait_bytes_t){0});
+    }
+    if (abandoned || frame.type == PLAIT_FRAME_ACK) {
+        return plait_records_on_ack(session, frame.ack, false);
+    }
+    owe(session, frame.length);
+    return ahead < 0 || session->status != PLAIT_OK;
+}
+
 /* The acknowledgement is taken first: a failure that the record reports is then of an operation
  * after every flush that the acknowledgement completes. */
-static bool take(plait_session_t *session, const plait_lane_t *lane, const plait_frame_t *frame,
-                 plait_bytes_t body)
+static PLAIT_HOT bool take(plait_session_t *session, const plait_lane_t *lane,
+                           const plait_frame_t *frame, plait_bytes_t body)
 {
     plait_records_t *records = &session->records;
     int32_t ahead = (int32_t)(frame->seq - (uint32_t)(records->executed + 1));
 
-    if (frame->type == PLAIT_RECORD_BYE && session->sending == PLAIT_SENDING_ABANDONED &&
-        (frame->flags & PLAIT_BYE_GONE) != 0) {
-        return plait_close_on_bye(session, frame, body);
+    if (ahead != 0 || frame->type == PLAIT_FRAME_ACK ||
+        session->sending == PLAIT_SENDING_ABANDONED || session->status != PLAIT_OK) {
+        return pass_over(session, *frame, ahead);
     }
-    if (frame->type == PLAIT_FRAME_ACK || session->sending == PLAIT_SENDING_ABANDONED) {
-        return plait_records_on_ack(session, frame->ack, false);
-    }
-    /* Whatever could not be done for lack of memory, nothing after it may be. */
-    if (session->status != PLAIT_OK) {
-        return true;
-    }
-    if (ahead < 0) {
-        owe(session, frame->length);
-        return true;
-    }
-    if (ahead > 0 || frame->type >= PLAIT_FRAME_TYPES || records->kept > KEPT_LIMIT ||
+    if (frame->type >= PLAIT_FRAME_TYPES || records->kept > KEPT_LIMIT ||
         !plait_records_on_ack(session, frame->ack, true) ||
-        !handlers[frame->type](session, frame, body)) {
+        !(frame->type == PLAIT_RECORD_TAG ? plait_message_on_tag(session, body)
+                                          : handlers[frame->type](session, frame, body))) {
         return false;
     }
     records->executed += session->status == PLAIT_OK;
@@ -89,8 +87,8 @@ static bool take(plait_session_t *session, const plait_lane_t *lane, const plait
     return true;
 }
 
-void plait_session_execute(plait_session_t *session, const plait_lane_t *lane, plait_frame_t frame,
-                           plait_bytes_t body)
+PLAIT_HOT void plait_session_execute(plait_session_t *session, const plait_lane_t *lane,
+                                     plait_frame_t frame, plait_bytes_t body)
 {
     if (!take(session, lane, &frame, body)) {
         plait_session_end(session, PLAIT_ERR_PROTOCOL, "it sent a bad frame of type %u, number %u",

@@ -100,14 +100,11 @@ uint8_t *plait_record_begin(plait_session_t *session, size_t length)
     return body != NULL ? body : begin_in_block(session, length);
 }
 
-uint8_t *plait_record_begin_now(plait_session_t *session, size_t length)
+static PLAIT_APART uint8_t *begin_for_stream(plait_session_t *session, size_t length)
 {
     plait_records_t *records = &session->records;
     plait_lane_t *lane = records->carrier;
 
-    if (records->ring != NULL) {
-        return begin_in_ring(records, length);
-    }
     if (lane == NULL || plait_lane_is_ring(lane) || records->unsent > 0 ||
         records->burst_round == session->worker->round || records->kept + length > SURE_BYTES ||
         !plait_list_empty(&session->tasks[PLAIT_STAGE_SOURCING]) || !plait_lane_flush(lane)) {
@@ -116,8 +113,14 @@ uint8_t *plait_record_begin_now(plait_session_t *session, size_t length)
     return begin_in_block(session, length);
 }
 
-void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
-                      plait_frame_type_t type, unsigned flags, unsigned aux)
+PLAIT_HOT uint8_t *plait_record_begin_now(plait_session_t *session, size_t length)
+{
+    return session->records.ring != NULL ? begin_in_ring(&session->records, length)
+                                         : begin_for_stream(session, length);
+}
+
+PLAIT_HOT void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
+                                plait_frame_type_t type, unsigned flags, unsigned aux)
 {
     plait_records_t *records = &session->records;
     plait_frame_t *frame = (plait_frame_t *)(body - sizeof *frame);
@@ -258,9 +261,24 @@ void plait_records_kick(plait_session_t *session)
     }
 }
 
-bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms)
+/* Frees what an acknowledgement has released, and lets go on what waited for it. */
+static PLAIT_APART void follow_ack(plait_session_t *session)
+{
+    if (session->records.kept >= WINDOW || session->sending != PLAIT_SENDING_OPEN) {
+        plait_session_wake(session);
+    }
+    session->records.written = plait_max(session->records.written, session->records.acked);
+    release(session, session->records.acked);
+    finish_held_back(session);
+}
+
+PLAIT_HOT bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms)
 {
     plait_records_t *records = &session->records;
+
+    if (ack == (uint32_t)records->confirmed) {
+        return true;
+    }
     uint32_t behind = (uint32_t)records->numbered - ack;
     uint64_t seq = records->numbered - behind;
 
@@ -268,14 +286,9 @@ bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms)
         return false;
     }
     if (seq > records->acked) {
-        bool was_waiting = records->kept >= WINDOW || session->sending != PLAIT_SENDING_OPEN;
-
         records->acked = seq;
-        records->written = plait_max(records->written, seq);
-        release(session, seq);
-        finish_held_back(session);
-        if (was_waiting) {
-            plait_session_wake(session);
+        if (records->head != NULL || session->sending != PLAIT_SENDING_OPEN) {
+            follow_ack(session);
         }
     }
     if (confirms && seq > records->confirmed) {

@@ -93,6 +93,12 @@ static plait_status_t open_iface(plait_worker_t *worker, const plait_module_t *m
                                                         iface->device_count, &iface->uct, &reason);
 
     if (status == PLAIT_OK) {
+        struct plait_polled *polled = worker->polled;
+
+        while (polled->progress != NULL) {
+            polled++;
+        }
+        *polled = (struct plait_polled){module->component->ops.progress, iface->uct};
         return PLAIT_OK;
     }
     iface->uct = NULL;

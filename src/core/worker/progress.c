@@ -13,14 +13,11 @@
     10 /* another thread may have taken the wake-up that was meant for this one */
 
 /* A session that wakes itself again waits for the next round, so that input is not starved. */
-static unsigned serve_awake(plait_worker_t *worker)
+static PLAIT_APART unsigned serve_awake(plait_worker_t *worker)
 {
     plait_list_t marker;
     unsigned work = 0;
 
-    if (plait_list_empty(&worker->awake)) {
-        return 0;
-    }
     plait_list_append(&worker->awake, &marker);
     for (plait_list_t *link; (link = plait_list_pop(&worker->awake)) != &marker;) {
         work += 1 + plait_session_serve(plait_container_of(link, plait_session_t, awake_link));
@@ -47,9 +44,9 @@ static bool has_remains(const plait_worker_t *worker)
            !plait_list_empty(&worker->unused_listeners);
 }
 
-static unsigned settle(plait_worker_t *worker)
+static PLAIT_HOT unsigned settle(plait_worker_t *worker)
 {
-    unsigned work = serve_awake(worker);
+    unsigned work = plait_list_empty(&worker->awake) ? 0 : serve_awake(worker);
 
     if (has_remains(worker)) {
         plait_worker_reap(worker);
@@ -57,7 +54,7 @@ static unsigned settle(plait_worker_t *worker)
     return work;
 }
 
-static unsigned poll_system(plait_worker_t *worker)
+static PLAIT_APART unsigned poll_system(plait_worker_t *worker)
 {
     worker->poll_now = false;
     worker->now = plait_clock();
@@ -66,18 +63,14 @@ static unsigned poll_system(plait_worker_t *worker)
     return work + plait_timers_run(&worker->timers, worker->now);
 }
 
-unsigned plait_worker_turn(plait_worker_t *worker)
+PLAIT_HOT unsigned plait_worker_turn(plait_worker_t *worker)
 {
-    unsigned work = serve_awake(worker);
+    unsigned work = plait_list_empty(&worker->awake) ? 0 : serve_awake(worker);
     uint64_t tick = plait_clock_coarse();
 
     worker->round++;
-    for (unsigned i = 0; i < worker->iface_count; i++) {
-        const plait_iface_t *iface = &worker->ifaces[i];
-
-        if (iface->uct != NULL && iface->component->ops.progress != NULL) {
-            work += iface->component->ops.progress(iface->uct);
-        }
+    for (const struct plait_polled *polled = worker->polled; polled->progress != NULL; polled++) {
+        work += polled->progress(polled->uct);
     }
     if (worker->poll_now || worker->handshakes > 0 || tick != worker->tick) {
         worker->tick = tick;
@@ -99,7 +92,7 @@ unsigned plait_worker_run_calls(plait_worker_t *worker)
 }
 
 /* Called with the lock held once, which it releases for the yield. */
-static void rest(plait_worker_t *worker)
+static PLAIT_APART void rest(plait_worker_t *worker)
 {
     bool crowded = false;
 

@@ -30,7 +30,7 @@ static void init_containers(plait_worker_t *worker)
                              &worker->ended_sessions,
                              &worker->unused_listeners,
                              &worker->posted_wild,
-                             &worker->posted_exact,
+                             &worker->posted,
                              &worker->unmatched,
                              &worker->held_messages,
                              &worker->eps,
@@ -44,7 +44,7 @@ static void init_containers(plait_worker_t *worker)
     for (size_t i = 0; i < sizeof lists / sizeof(plait_list_t *); i++) {
         plait_list_init(lists[i]);
     }
-    plait_multimap_init(&worker->posted);
+    plait_multimap_init(&worker->posted_by_tag);
     plait_multimap_init(&worker->unmatched_by_tag);
     plait_multimap_init(&worker->exchanges);
     plait_multimap_init(&worker->announced);
@@ -65,7 +65,7 @@ static void free_worker(plait_worker_t *worker)
     plait_pool_cleanup(&worker->task_pool);
     plait_pool_cleanup(&worker->message_pool);
     plait_pool_cleanup(&worker->block_pool);
-    plait_multimap_cleanup(&worker->posted);
+    plait_multimap_cleanup(&worker->posted_by_tag);
     plait_multimap_cleanup(&worker->unmatched_by_tag);
     plait_multimap_cleanup(&worker->exchanges);
     plait_multimap_cleanup(&worker->announced);
@@ -182,13 +182,6 @@ static void linger(plait_worker_t *worker)
     }
 }
 
-static void cancel_receives(plait_list_t *list)
-{
-    while (!plait_list_empty(list)) {
-        plait_task_abort(plait_task_first(list), PLAIT_ERR_CANCELED);
-    }
-}
-
 static void free_letters(plait_list_t *list)
 {
     while (!plait_list_empty(list)) {
@@ -204,8 +197,9 @@ void plait_worker_destroy(plait_worker_t *worker)
     plait_thread_stop(worker);
     worker->closing = true;
     worker->armed = false;
-    cancel_receives(&worker->posted_exact);
-    cancel_receives(&worker->posted_wild);
+    while (!plait_list_empty(&worker->posted)) {
+        plait_task_abort(plait_task_first(&worker->posted), PLAIT_ERR_CANCELED);
+    }
     linger(worker);
     worker->phase = PLAIT_WORKER_FOREGROUND;
     plait_worker_run_calls(worker);

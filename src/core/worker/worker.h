@@ -2,6 +2,7 @@
 #ifndef PLAIT_CORE_WORKER_H
 #define PLAIT_CORE_WORKER_H
 
+#include "base/compiler.h"
 #include "base/poller.h"
 #include "base/pool.h"
 #include "base/timer.h"
@@ -74,12 +75,17 @@ struct plait_worker {
     plait_iface_t *ifaces;
     unsigned iface_count;
     unsigned self_index;
+    /* Those with a progress function, up to a NULL one. */
+    struct plait_polled {
+        unsigned (*progress)(plait_uct_iface_t *iface);
+        plait_uct_iface_t *uct;
+    } polled[2 * PLAIT_MAX_COMPONENTS + 2];
 
     /* Tag matching. */
-    plait_multimap_t posted;   /* receives of an exact tag */
-    plait_list_t posted_exact; /* the same, as a list */
-    plait_list_t posted_wild;  /* the other receives */
-    uint64_t posted_count;     /* gives the two a common order */
+    plait_list_t posted;
+    plait_multimap_t posted_by_tag; /* the older ones again: those of an exact tag */
+    plait_list_t posted_wild;       /* and the others */
+    uint64_t posted_count;          /* gives the two a common order */
     plait_multimap_t unmatched_by_tag;
     plait_list_t unmatched;
     size_t unmatched_bytes;

@@ -1,0 +1,11 @@
+/* Hints that keep the path of a small message in one straight piece of code. */
+#ifndef PLAIT_BASE_COMPILER_H
+#define PLAIT_BASE_COMPILER_H
+
+/* On a definition: inlined into its callers, in other files too when linking optimises. */
+#define PLAIT_HOT inline __attribute__((always_inline))
+
+/* Kept out of a hot caller, which then saves fewer registers. */
+#define PLAIT_APART __attribute__((noinline))
+
+#endif
