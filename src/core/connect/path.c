@@ -233,19 +233,20 @@ void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_
 {
     plait_paths_t *paths = session->paths;
     uint64_t now = plait_clock();
-    uint64_t start = lane->path == NULL ? now + HEAD_START_NS : 0;
-    bool flapping = why != PLAIT_OK && now - lane->since < STEADY_NS;
+    uint64_t head_start = lane->path == NULL ? HEAD_START_NS : 0;
+    bool steady = now - lane->since >= STEADY_NS;
 
     for (unsigned i = 0; i < paths->count; i++) {
         plait_path_t *path = &paths->items[i];
         bool its_own = path == lane->path || path->slot == lane->slot;
 
         if (its_own) {
-            path->failures = flapping ? path->failures + 1 : 0;
+            path->failures = steady ? 0 : path->failures + (why != PLAIT_OK);
         }
         if (its_own || plait_session_healthy(session) == 0) {
-            path->next_try =
-                plait_max(start, path->failures > 0 ? now + back_off(session, path) : 0);
+            uint64_t delay = head_start + back_off(session, path);
+
+            path->next_try = delay > 0 ? now + delay : 0;
             set_verdict(path, PLAIT_OK, NULL);
         }
     }
