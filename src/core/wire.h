@@ -77,6 +77,12 @@ typedef struct PLAIT_WIRE plait_wire_device {
 #define PLAIT_SLOT_NONE 0xfe /* in ACCEPT: the channel serves this handshake alone */
 #define PLAIT_ORDINAL_CM (UINT64_C(1) << 63) /* set in the ordinals of listeners' sessions */
 
+typedef enum plait_route {
+    PLAIT_ROUTE_PLAIN,
+    PLAIT_ROUTE_TRANSLATED, /* through a NAT or proxy */
+    PLAIT_ROUTE_REFERRED    /* to a listener that answers for another worker */
+} plait_route_t;
+
 /* Who speaks to whom about which lane, in every handshake packet. */
 typedef struct PLAIT_WIRE plait_wire_dial {
     uint64_t from; /* worker ids; `to` is zero in a first HELLO to a listener */
@@ -89,7 +95,7 @@ typedef struct PLAIT_WIRE plait_wire_dial {
     uint64_t echo;  /* the other side's nonce, once known */
     int16_t status; /* of a refusal */
     uint8_t slot;
-    uint8_t translated; /* in ACCEPT: the channel passes a NAT or proxy */
+    uint8_t route; /* in ACCEPT: a plait_route_t */
 } plait_wire_dial_t;
 
 /* The dialler's end of the channel, as it sees it. */

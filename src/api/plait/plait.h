@@ -343,8 +343,10 @@ PLAIT_API size_t plait_packed_length(const void *packed);
 
 /* ---- Listeners ---- */
 
-/* A client asks to connect. Answer once, now or later, by plait_ep_create() on the listener's
- * worker or by plait_request_reject(). */
+/* A client asks to connect. Answer once, now or later, by plait_ep_create() or
+ * plait_request_reject(); either is also a call on the listener's worker. Any worker of the context
+ * may accept, but a client of another one needs that worker's own ports to be open to it, and the
+ * listener's worker to go on making progress. */
 typedef void (*plait_request_callback_t)(plait_request_t *request, void *user);
 
 typedef struct plait_listener_params {
@@ -406,7 +408,7 @@ typedef struct plait_ep_params {
     const void *address; /* a worker's address, which may be this worker's own */
     size_t address_length;
     const plait_sockaddr_t *sockaddr; /* a listener */
-    plait_request_t *request;         /* a client to accept; freed, unless the call is invalid */
+    plait_request_t *request;         /* a client to accept; freed if the call succeeds */
     plait_ep_t *adopt; /* a message's endpoint that the application does not hold; returned as is */
 
     const void *greeting; /* with `sockaddr`: shown to the listener before it decides; copied */

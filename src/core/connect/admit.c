@@ -186,7 +186,7 @@ static unsigned choose_slot(const plait_lane_t *lane, const plait_wire_dial_t *h
     }
     for (unsigned slot = 0; slot < config->lane_count; slot++) {
         const plait_lane_config_t *option = &config->lanes[slot];
-        bool joins = lane->dial.translated == 0 &&
+        bool joins = lane->dial.route == PLAIT_ROUTE_PLAIN &&
                      strcmp(option->local_device, lane->uct->device) == 0 &&
                      strcmp(option->remote_device, lane->remote_device) == 0;
 
@@ -218,6 +218,14 @@ static void make_way(plait_lane_t *lane)
 
 void plait_admit_answer(plait_lane_t *lane)
 {
+    const plait_peer_t *acceptor = plait_session_referral(lane->session);
+
+    if (acceptor != NULL) {
+        lane->slot = lane->dial.slot = PLAIT_SLOT_NONE;
+        lane->dial.route = PLAIT_ROUTE_REFERRED;
+        lane->dial.from = acceptor->id;
+        lane->dial.from_token = lane->session->token;
+    }
     lane->session->answered = true;
     plait_lane_set_state(lane, PLAIT_LANE_ANSWERED);
     plait_handshake_answer(lane, PLAIT_PACKET_ACCEPT);
@@ -231,7 +239,9 @@ static void place(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_byte
     plait_field_read(plait_fields_find(fields, PLAIT_FIELD_ORIGIN), &told, sizeof told);
     plait_text_clean(lane->remote_device, sizeof lane->remote_device, told.device,
                      sizeof told.device);
-    lane->dial.translated = memcmp(&seen, &told, offsetof(plait_wire_origin_t, usable)) != 0;
+    lane->dial.route = memcmp(&seen, &told, offsetof(plait_wire_origin_t, usable)) == 0
+                           ? PLAIT_ROUTE_PLAIN
+                           : PLAIT_ROUTE_TRANSLATED;
     lane->slot = choose_slot(lane, hello, told.usable != 0);
     lane->dial.slot = (uint8_t)lane->slot;
 }
@@ -271,7 +281,7 @@ void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait
     }
     make_way(lane);
     plait_list_move(&session->joining, &lane->link);
-    if (session->state == PLAIT_SESSION_REQUESTED) {
+    if (session->state == PLAIT_SESSION_REQUESTED && plait_session_referral(session) == NULL) {
         plait_lane_set_state(lane, PLAIT_LANE_REQUESTED);
     } else {
         plait_admit_answer(lane);

@@ -46,17 +46,27 @@ typedef struct plait_paths {
 typedef struct plait_cm_end {
     plait_iface_t *iface;
     plait_listener_t *listener; /* on the server */
+    plait_peer_t
+        *acceptor; /* there, if another worker has accepted: this session only passes that on */
     plait_sockaddr_t local;
     plait_sockaddr_t remote;
     size_t greeting_length;
     uint8_t greeting[];
 } plait_cm_end_t;
 
+static inline const plait_peer_t *plait_session_referral(const plait_session_t *session)
+{
+    return session->cm != NULL ? session->cm->acceptor : NULL;
+}
+
 /* path.c */
 
 /* Makes the session's paths anew for its configuration. No dial may be in flight. */
 bool plait_paths_build(plait_session_t *session);
 void plait_paths_free(plait_session_t *session);
+
+/* The listener's port does not lead to the worker that accepted. */
+void plait_paths_drop_cm(plait_session_t *session);
 void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now);
 void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_status_t why,
                        const char *reason);
@@ -120,13 +130,22 @@ void plait_listeners_cleanup(plait_worker_t *worker);
 plait_status_t plait_listener_ask(plait_lane_t *lane, plait_peer_t *peer, plait_bytes_t greeting,
                                   plait_session_t **session);
 
-/* Consumes the request, and returns its endpoint with the request's reference. */
+typedef struct plait_acceptance {
+    const plait_worker_t *worker;
+    uint64_t token;
+    plait_secret_t secret;
+} plait_acceptance_t;
+
+/* Accepting takes two steps, each under one worker's lock, so that no order of locks can deadlock.
+ * The first makes the endpoint, with a reference; the second tells the client, and frees the
+ * request. */
 plait_status_t plait_request_accept(plait_request_t *request, plait_worker_t *worker,
                                     plait_ep_t **ep);
+void plait_request_answer(plait_request_t *request, const plait_acceptance_t *acceptance);
 
-/* NULL without memory. */
-plait_cm_end_t *plait_cm_end_create(plait_iface_t *iface, const plait_sockaddr_t *remote,
-                                    plait_bytes_t greeting);
+/* A server's endpoint to `client`, or a client's if that is NULL, with its session. Or NULL. */
+plait_ep_t *plait_ep_with_cm(plait_iface_t *iface, plait_peer_t *client, uint64_t ordinal,
+                             const plait_sockaddr_t *remote, plait_bytes_t greeting);
 
 /* The next open CM, or NULL. */
 plait_iface_t *plait_cm_next(plait_iface_t *after);

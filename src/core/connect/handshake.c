@@ -46,7 +46,11 @@ static plait_packet_t begin(const plait_lane_t *lane, uint8_t bytes[PLAIT_MAX_FR
     plait_packet_t packet = plait_packet_begin(bytes, PLAIT_MAX_FRAME, kind);
 
     plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
-    if (lane->owes_offer) {
+    if (lane->dial.route == PLAIT_ROUTE_REFERRED && kind == PLAIT_PACKET_ACCEPT) {
+        const plait_peer_t *acceptor = plait_session_referral(lane->session);
+
+        plait_packet_add(&packet, PLAIT_FIELD_OFFER, acceptor->offer, acceptor->offer_length);
+    } else if (lane->owes_offer) {
         plait_packet_add(&packet, PLAIT_FIELD_OFFER, worker->offer.data, worker->offer.length);
     }
     return packet;
@@ -153,7 +157,10 @@ void plait_handshake_finish(plait_lane_t *lane, plait_bytes_t fields)
         plait_lane_join(lane);
         return;
     }
-    if (lane->path != NULL) {
+    if (lane->path != NULL && lane->path->iface == NULL &&
+        lane->dial.route == PLAIT_ROUTE_REFERRED) {
+        plait_paths_drop_cm(session);
+    } else if (lane->path != NULL) {
         plait_path_failed(
             session, lane->path, PLAIT_ERR_UNREACHABLE,
             "it leads to the peer, but PLAIT_TLS or PLAIT_NET_DEVICES keeps data off it");
@@ -218,7 +225,7 @@ static void on_accept(plait_lane_t *lane, const plait_wire_dial_t *accept, plait
     }
     lane->dial.to_token = accept->from_token;
     lane->dial.echo = accept->nonce;
-    lane->dial.translated = accept->translated;
+    lane->dial.route = accept->route;
     plait_handshake_answer(lane, PLAIT_PACKET_CONFIRM);
     if (lane->state != PLAIT_LANE_CLOSED) {
         plait_handshake_finish(lane, fields);
@@ -227,6 +234,10 @@ static void on_accept(plait_lane_t *lane, const plait_wire_dial_t *accept, plait
 
 static void on_confirm(plait_lane_t *lane, plait_bytes_t fields)
 {
+    if (lane->dial.route == PLAIT_ROUTE_REFERRED) {
+        plait_session_end(lane->session, PLAIT_ERR_CLOSED, "another worker has accepted it");
+        return;
+    }
     if (is_outrun(lane, lane->dial.to_token)) {
         plait_lane_fail(lane, PLAIT_ERR_BUSY, "another lane came first");
         return;

@@ -124,6 +124,15 @@ void plait_paths_free(plait_session_t *session)
     session->paths = NULL;
 }
 
+void plait_paths_drop_cm(plait_session_t *session)
+{
+    plait_paths_t *paths = session->paths;
+
+    if (paths->items[paths->count - 1].iface == NULL) {
+        free(paths->items[--paths->count].reason);
+    }
+}
+
 /* Quick while nothing else works, and slower for a mere extra lane. */
 static uint64_t back_off(const plait_session_t *session, const plait_path_t *path)
 {
@@ -215,8 +224,8 @@ void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane)
         plait_path_t *path = &paths->items[i];
         bool same_route =
             path->iface != NULL && path->slot == lane->slot &&
-            (path->local != NULL ||
-             (lane->dial.translated == 0 && strcmp(path->remote.name, lane->remote_device) == 0));
+            (path->local != NULL || (lane->dial.route == PLAIT_ROUTE_PLAIN &&
+                                     strcmp(path->remote.name, lane->remote_device) == 0));
 
         if (path == lane->path || (same_route && is_host_only(&path->remote))) {
             path->trust = PLAIT_TRUST_CONFIRMED;

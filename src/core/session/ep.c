@@ -223,19 +223,13 @@ static plait_status_t by_sockaddr(plait_worker_t *worker, const plait_ep_params_
     if (params->greeting == NULL && params->greeting_length > 0) {
         return plait_fail(PLAIT_ERR_INVALID, "the greeting has a length but no address");
     }
-    plait_cm_end_t *end = plait_cm_end_create(
-        iface, params->sockaddr, (plait_bytes_t){params->greeting, params->greeting_length});
-    plait_ep_t *ep = plait_ep_new(worker, PLAIT_EP_CLIENT, NULL,
-                                  plait_random_id(&worker->random) | PLAIT_ORDINAL_CM);
+    plait_ep_t *ep = plait_ep_with_cm(
+        iface, NULL, plait_random_id(&worker->random) | PLAIT_ORDINAL_CM, params->sockaddr,
+        (plait_bytes_t){params->greeting, params->greeting_length});
 
-    if (end == NULL || ep == NULL || plait_session_create(ep, PLAIT_SESSION_CONNECTING) == NULL) {
-        free(end);
-        if (ep != NULL) {
-            plait_ep_unref(ep);
-        }
+    if (ep == NULL) {
         return no_memory();
     }
-    ep->session->cm = end;
     plait_supervise(&ep->session->timer);
     *result = ep;
     return PLAIT_OK;
@@ -290,6 +284,13 @@ plait_status_t plait_ep_create(plait_worker_t *worker, const plait_ep_params_t *
         ep->user = params.user;
         plait_ep_catch_up(ep);
         *result = ep;
+        if (params.request != NULL) {
+            plait_acceptance_t acceptance = {worker, ep->session->token, ep->session->secret};
+
+            plait_worker_leave(worker);
+            plait_request_answer(params.request, &acceptance);
+            return PLAIT_OK;
+        }
     }
     plait_worker_leave(worker);
     return status;

@@ -190,6 +190,10 @@ void plait_session_reap(plait_session_t *session)
         plait_listener_unref(session->cm->listener);
         session->cm->listener = NULL;
     }
+    if (session->cm != NULL && session->cm->acceptor != NULL) {
+        plait_peer_put(session->worker, session->cm->acceptor);
+        session->cm->acceptor = NULL;
+    }
     plait_ep_unref(session->ep);
 }
 
