@@ -167,6 +167,7 @@ enum {
     PLAIT_CREDIT_ANSWER = 1,  /* to WANT, and enough */
     PLAIT_CREDIT_REFUSAL = 2, /* to WANT, at the cap */
     PLAIT_BYE_GONE = 1,       /* the sender does not receive any more, either */
+    PLAIT_BYE_WORKER = 2,     /* nor does its worker, on any session */
     PLAIT_LANE_DOWN_RETIRED = 1
 };
 

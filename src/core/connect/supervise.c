@@ -94,7 +94,13 @@ static void check_handshake(look_t *look, plait_lane_t *lane)
         return;
     }
     uint64_t late = overdue(look, lane);
+    uint64_t timeout = look->session->worker->settings->peer_timeout_ns;
 
+    /* A proxy does not keep up a connection for the dead this long, so the last outage is over. */
+    if (late == 0 && look->now - lane->since >= timeout) {
+        look->session->paths->silence = 0;
+        look->session->paths->last_chance = false;
+    }
     if (late > HANDSHAKE_NS) {
         plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT, "it went silent in the handshake");
     } else if (late == 0 && lane->path != NULL) {
@@ -145,7 +151,8 @@ static void give_last_chance(look_t *look)
     plait_paths_t *paths = look->session->paths;
 
     paths->last_chance = true;
-    for (unsigned i = 0; i < paths->count; i++) {
+    /* The addresses of a client that nobody has accepted are only its own word. */
+    for (unsigned i = 0; i < paths->count && look->session->state != PLAIT_SESSION_REQUESTED; i++) {
         plait_path_t *path = &paths->items[i];
 
         if (path->dial != NULL) {

@@ -47,8 +47,12 @@ bool plait_close_on_bye(plait_session_t *session, const plait_frame_t *frame, pl
 {
     (void)body;
     if ((frame->flags & PLAIT_BYE_GONE) != 0) {
+        bool worker_gone = (frame->flags & PLAIT_BYE_WORKER) != 0;
+
+        session->ep->peer->gone |= worker_gone;
         plait_session_end(session, PLAIT_ERR_CLOSED,
-                          "it has destroyed its worker, or closed the endpoint by force");
+                          worker_gone ? "it has destroyed its worker"
+                                      : "it has closed the endpoint by force");
         return true;
     }
     if (!session->peer_closed) {
@@ -73,7 +77,8 @@ void plait_close_abandon(plait_session_t *session)
             plait_task_abort(plait_task_first(&session->tasks[stage]), PLAIT_ERR_CANCELED);
         }
     }
-    plait_record_send(session, PLAIT_RECORD_BYE, PLAIT_BYE_GONE, 0, 0);
+    plait_record_send(session, PLAIT_RECORD_BYE,
+                      PLAIT_BYE_GONE | (session->worker->closing ? PLAIT_BYE_WORKER : 0), 0, 0);
     plait_records_write(session);
 }
 

@@ -4,10 +4,14 @@
  * record number to be confirmed, so no change of lanes can concern it. */
 #include "core/session/session.h"
 
-/* The record whose confirmation completes a flush with these flags. */
+/* The record whose confirmation completes a flush with these flags. None overtakes an earlier one,
+ * or it would take the fault that the earlier one has to report. */
 static uint64_t flush_target(const plait_session_t *session, uint32_t flags)
 {
-    return (flags & PLAIT_OP_ONE_SIDED) != 0 ? session->blind_seq : session->posted_seq;
+    return (flags & PLAIT_OP_ONE_SIDED) != 0 &&
+                   plait_list_empty(&session->tasks[PLAIT_STAGE_CONFIRMING])
+               ? session->blind_seq
+               : session->posted_seq;
 }
 
 static plait_status_t take_fault(plait_session_t *session)

@@ -119,9 +119,11 @@ static void close_lanes(plait_session_t *session, bool deliver)
 
 static void end_tasks(plait_session_t *session, plait_status_t status)
 {
+    bool lost_access = session->one_sided > 0;
+
     session->lost_work = !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) ||
-                         !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) ||
-                         session->one_sided > 0 || session->posted_seq > session->records.acked;
+                         !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) || lost_access ||
+                         session->posted_seq > session->records.acked;
     if (session->assembly != NULL) {
         plait_letter_withdraw(session->assembly, status);
     }
@@ -138,6 +140,9 @@ static void end_tasks(plait_session_t *session, plait_status_t status)
     if (session->fault == PLAIT_OK && session->blind_seq > session->records.confirmed) {
         session->fault = status;
     }
+    /* No later flush of this endpoint may succeed, even once another has reported the loss. */
+    session->posted_seq = session->lost_work ? UINT64_MAX : session->posted_seq;
+    session->blind_seq = lost_access ? UINT64_MAX : session->blind_seq;
     plait_flush_settle(session);
     plait_close_finish(session);
 }
