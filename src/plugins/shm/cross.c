@@ -74,9 +74,9 @@ void shm_free_exposures(shm_iface_t *iface)
 }
 
 /* Drops `length` bytes from the front of a vector that holds more. */
-static struct iovec *advance(struct iovec *iov, size_t length)
+static struct iovec *advance(struct iovec *iov, const struct iovec *end, size_t length)
 {
-    for (; length >= iov->iov_len; iov++) {
+    for (; iov + 1 < end && length >= iov->iov_len; iov++) {
         length -= iov->iov_len;
     }
 
@@ -101,8 +101,8 @@ static bool read_all(pid_t pid, struct iovec *local, size_t local_count, struct 
         }
 
         length -= (size_t)done;
-        local = advance(local, (size_t)done);
-        remote = advance(remote, (size_t)done);
+        local = advance(local, local_end, (size_t)done);
+        remote = advance(remote, remote_end, (size_t)done);
     }
 }
 

@@ -47,7 +47,9 @@ typedef struct shm_side {
 typedef struct shm_segment {
     shm_side_t sides[2];
     shm_cell_t cells[2][SHM_CELLS];
-    uint8_t data[2][SHM_WIDE] __attribute__((aligned(SHM_LARGEST_PAGE)));
+    /* Padding, not alignment: mmap promises only this system's page size. */
+    uint8_t gap[SHM_LARGEST_PAGE - 2 * (sizeof(shm_side_t) + SHM_CELLS * sizeof(shm_cell_t))];
+    uint8_t data[2][SHM_WIDE];
 } shm_segment_t;
 
 /* Frames are numbered from zero, and stamped from one so that a fresh ring is empty. */

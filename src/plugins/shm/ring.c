@@ -306,11 +306,15 @@ const uint8_t *shm_unread(plait_uct_lane_t *base, size_t *length)
         return NULL;
     }
 
-    shm_ring_refresh(lane);
-    if (writer->oldest == writer->next) {
+    if (!writer->returning) {
+        shm_ring_refresh(lane);
+        writer->returning = true;
+        writer->returned = writer->oldest;
+    }
+    if (writer->returned == writer->next) {
         return NULL;
     }
 
-    cell = &writer->cells[writer->oldest++ % SHM_CELLS];
+    cell = &writer->cells[writer->returned++ % SHM_CELLS];
     return find_frame(cell, writer->data, __atomic_load_n(&cell->header, __ATOMIC_RELAXED), length);
 }

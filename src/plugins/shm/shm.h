@@ -54,6 +54,8 @@ typedef struct shm_writer {
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
     bool used;         /* since idle areas were last looked for */
+    bool returning;
+    uint32_t returned; /* the next frame for `unread` */
     shm_extent_t extents[SHM_CELLS];
 } shm_writer_t;
 
