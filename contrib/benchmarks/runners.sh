@@ -2,7 +2,7 @@
 # Runs the programs that contrib/bench compares, and keeps their figures.
 # shellcheck disable=SC2154 # contrib/bench sets the options
 
-RUN_LIMIT=120
+RUN_LIMIT=300 # seconds; with --foreground, Ctrl-C still reaches what timeout runs
 
 # record ROW UNIT WHO VALUE [SIZE]
 record() {
@@ -38,7 +38,7 @@ report() {
 
 # perf FILTER ARGUMENT...: runs plait_perf, checks which transport it used, and filters its results.
 perf() {
-    timeout $RUN_LIMIT "$build/plait_perf" --json --quiet "${@:2}" |
+    timeout --foreground $RUN_LIMIT "$build/plait_perf" --json --quiet "${@:2}" |
         jq -r --arg tls "$tls" "if (.lanes | max_by(.bytes_sent).transport) == \$tls
             then .results | $1 else error(\"plait_perf did not use \" + \$tls) end"
 }
@@ -75,7 +75,7 @@ run_batch() {
     local environment server name rate port=$((10000 + RANDOM % 20000))
     perftest_environment "$1"
     write_batch "$@"
-    local command=(timeout "$RUN_LIMIT" env "${environment[@]}" "$ucx/bin/ucx_perftest"
+    local command=(timeout --foreground "$RUN_LIMIT" env "${environment[@]}" "$ucx/bin/ucx_perftest"
         -p "$port" -b "$output/batch" -f -v)
 
     "${command[@]}" -c "${cpus#*,}" >"$output/server.log" 2>&1 &

@@ -2,7 +2,7 @@
 # What each section of contrib/bench measures.
 # shellcheck disable=SC2154 # contrib/bench sets the options
 
-UCX_CONTENDERS=(Plait "stock UCX" "tuned UCX")
+LIBRARIES=(Plait "stock UCX" "tuned UCX")
 
 # Latencies are means, as the floor reads no clock within its loop.
 basic_round() {
@@ -122,7 +122,7 @@ ucx_round() {
 }
 
 section_ucx() {
-    in_rounds 7 ucx_round "${UCX_CONTENDERS[@]}"
+    in_rounds 7 ucx_round "${LIBRARIES[@]}"
     report Plait "stock UCX" "better UCX"
 }
 
@@ -140,11 +140,11 @@ sweep_round() {
 
 section_sweep() {
     local tls
-    in_rounds 3 sweep_round "${UCX_CONTENDERS[@]}"
+    in_rounds 3 sweep_round "${LIBRARIES[@]}"
     report Plait "stock UCX" "better UCX"
     query cliffs
     for tls in ${transports//,/ }; do
-        query curves --args "$tls" "${UCX_CONTENDERS[@]}" >"$output/sweep-$tls.dat"
+        query curves --args "$tls" "${LIBRARIES[@]}" >"$output/sweep-$tls.dat"
         (cd "$output" && gnuplot -e "tls='$tls'" "$root/contrib/benchmarks/sweep.gnuplot")
         echo "drew $output/sweep-$tls.svg"
     done
