@@ -5,8 +5,7 @@ set datafile separator tab
 set multiplot layout 1,2 title "ucx\\_perftest over ".tls
 
 set logscale x 2
-set xtics 1, 32
-set format x "%.0b %BB"
+set xtics ("1 B" 1, "32 B" 32, "1 KiB" 2**10, "32 KiB" 2**15, "1 MiB" 2**20, "32 MiB" 2**25)
 set xlabel "message size"
 set autoscale xfix
 set grid linecolor "#dddddd"

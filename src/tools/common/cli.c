@@ -69,7 +69,9 @@ void cli_die(cli_exit_t code, const char *format, ...)
     if (code == CLI_USAGE) {
         (void)fprintf(stderr, "Try '%s --help'.\n", program_name);
     }
-    exit((int)code);
+    /* Work was abandoned halfway, so no exit handler should look at it. */
+    (void)fflush(stdout);
+    _exit((int)code);
 }
 
 void cli_check(plait_status_t status)
