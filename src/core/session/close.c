@@ -1,4 +1,5 @@
 /* Closing: each direction ends with a goodbye, and the session when both have. */
+#include "core/connect/offer.h"
 #include "core/message/message.h"
 
 void plait_close_finish(plait_session_t *session)
