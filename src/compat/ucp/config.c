@@ -76,6 +76,9 @@ static const char *translate_transports(const char *list, char *text, size_t cap
     unsigned allowed = allowed_by(list);
     size_t used = 0;
 
+    if (allowed == 0) {
+        return "self";
+    }
     for (size_t i = 0; i < SHIM_COUNT(plait_transports); i++) {
         if ((allowed & plait_transports[i].covers) == 0) {
             used += (size_t)snprintf(text + used, capacity - used, "%c%s", used == 0 ? '^' : ',',
@@ -109,8 +112,6 @@ plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **c
             continue;
         }
         if (i == TLS) {
-            /* A process that talks only to itself needs no transport. */
-            params.flags = allowed_by(value) == 0 ? PLAIT_CONTEXT_INSPECT : 0;
             value = translate_transports(value, transports, sizeof(transports));
         }
         if (asprintf(&settings[count], "PLAIT_%s=%s", name, value) < 0) {

@@ -32,11 +32,11 @@ void shim_sockaddr_write(const plait_sockaddr_t *from, struct sockaddr_storage *
 
 static void notify(ucp_ep_h ep, ucs_status_t status)
 {
-    ucp_err_handler_t handler = ep->on_error;
+    ucp_err_handler_cb_t handler = ep->on_error;
 
-    ep->on_error.cb = NULL;
-    if (handler.cb != NULL && !ep->worker->closing) {
-        handler.cb(handler.arg, ep, status);
+    ep->on_error = NULL;
+    if (handler != NULL && !ep->worker->closing) {
+        handler(ep->user_data, ep, status);
     }
 }
 
@@ -46,7 +46,7 @@ static void on_error(plait_ep_t *native, plait_status_t status, const char *reas
 
     (void)native;
     /* An application with no handler would otherwise wait for its peer in silence. */
-    if (ep->on_error.cb == NULL && status != PLAIT_ERR_CLOSED && !ep->by_sockaddr) {
+    if (ep->on_error == NULL && status != PLAIT_ERR_CLOSED && !ep->by_sockaddr) {
         fprintf(stderr, "plait: %s\n", reason);
     }
     notify(ep, shim_status(status));
@@ -148,14 +148,20 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     shim_lock(worker);
     plait_status_t status = open_ep(worker, &native, &ep);
     if (status == PLAIT_OK) {
-        ep->on_error =
-            SHIM_FIELD(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, ep->on_error);
-        ep->user_data = SHIM_FIELD(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, NULL);
+        /* Programs rely on user data taking the place of the handler's own argument. */
+        ep->on_error = SHIM_FIELD(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler.cb, NULL);
+        ep->user_data = SHIM_FIELD(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler.arg, NULL);
+        ep->user_data = SHIM_FIELD(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
         shim_name(ep->name, SHIM_FIELD(params, UCP_EP_PARAM_FIELD_NAME, name, NULL), ep);
         *ep_p = ep;
     }
     shim_unlock(worker);
-    return shim_explain(__func__, status);
+
+    ucs_status_t result = shim_explain(__func__, status);
+    if (result != UCS_OK && native.request != NULL) {
+        plait_request_reject(native.request);
+    }
+    return result;
 }
 
 /* ---- Closing ---- */

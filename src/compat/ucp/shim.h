@@ -66,8 +66,8 @@ struct ucp_ep {
     plait_ep_t *native;
     ucp_worker_h worker;
     LIST_ENTRY(ucp_ep) link;
-    ucp_err_handler_t on_error; /* cleared once it has run */
-    void *user_data;
+    ucp_err_handler_cb_t on_error; /* cleared once it has run */
+    void *user_data;               /* also that handler's argument */
     bool by_sockaddr;
     char name[UCP_ENTITY_NAME_MAX];
 };

@@ -202,6 +202,22 @@ TEST_P(ucp, a_killed_peer_fails_pending_sends_and_calls_the_error_handler)
     EXPECT_EQ(nullptr, ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FORCE));
 }
 
+TEST_P(ucp, user_data_takes_the_place_of_the_error_handlers_argument)
+{
+    Failure ignored;
+    Failure failure;
+    ucp_ep_params_t params = ignored.params();
+    params.field_mask |= UCP_EP_PARAM_FIELD_USER_DATA;
+    params.user_data = &failure;
+    ucp_ep_h back = far.connect(near.address(), params);
+
+    send({}, 1);
+    await_arrival(1);
+    ok(wait(ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FORCE)));
+    await([&] { return failure.ep == back; });
+    EXPECT_EQ(nullptr, ignored.ep);
+}
+
 TEST_P(ucp, a_message_or_a_signal_wakes_an_armed_worker)
 {
     pollfd event = {-1, POLLIN, 0};
@@ -264,6 +280,23 @@ TEST_P(ucp, a_server_gets_a_clients_stream_and_then_its_close_as_a_reset)
     EXPECT_EQ(UCS_OK, ucp_stream_recv_request_test(receive, &length));
     EXPECT_EQ(large, length);
     EXPECT_BYTES(sent, received);
+}
+
+TEST_P(ucp, a_client_is_served_by_another_worker_while_the_listeners_stands_still)
+{
+    ucp_worker_params_t params = {};
+    ucp_worker_h door = nullptr;
+    ok(ucp_worker_create(far.context, &params, &door));
+    {
+        Server server(door);
+        ep = server.dial(near.worker, {});
+        await([&] { return ucp_worker_progress(door) == 0 && server.request != nullptr; });
+        server.accept(far.worker, {});
+
+        send(pattern(8), 1);
+        await_arrival(1);
+    }
+    ucp_worker_destroy(door);
 }
 
 TEST_P(ucp, a_stream_is_polled_and_read_in_whole_elements_or_as_it_comes)
