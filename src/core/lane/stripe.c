@@ -10,6 +10,9 @@
 #define SHARED_CHUNK ((size_t)64 << 10)
 #define BATCH ((size_t)2 << 20) /* bytes in one progress call */
 #define LEAD_MS 4
+#define LEAST_LEAD (2 * SHARED_CHUNK)
+#define DRY_BACKLOG ((size_t)10 << 10) /* a last packet, whose acknowledgement may be delayed */
+#define STALE_NS (100 * PLAIT_MS)      /* a sample this long spans a pause in the traffic */
 #define SAMPLE_NS (2 * PLAIT_MS)
 #define PACE_NS (500 * PLAIT_US)
 
@@ -28,14 +31,22 @@ static plait_task_t *next_source(plait_session_t *session)
     return plait_task_first(&session->tasks[PLAIT_STAGE_SOURCING]);
 }
 
+/* A device's nominal speed says little about the path, so every lane starts modestly. */
 static uint64_t bytes_per_ms(const plait_lane_t *lane)
 {
-    uint64_t nominal = lane->session->ep->config->lanes[lane->slot].bandwidth_mbps;
-
-    return lane->speed.bytes_per_ms != 0 ? lane->speed.bytes_per_ms : plait_max(nominal, 100) * 125;
+    return lane->speed.bytes_per_ms != 0 ? lane->speed.bytes_per_ms : LEAST_LEAD / LEAD_MS;
 }
 
-/* A lane that ran dry shows only a lower bound of its speed. */
+/* A lane that ran dry shows only a lower bound of its speed. One that was passed over shows
+ * nothing, so it is slowly thought faster until it is tried again. */
+static uint64_t revise(uint64_t estimate, uint64_t sample, bool ran_dry)
+{
+    if (!ran_dry || sample > estimate) {
+        return 1 + (7 * estimate + sample) / 8;
+    }
+    return sample == 0 ? plait_min(1 + estimate + estimate / 128, UINT32_MAX) : estimate;
+}
+
 static void measure(plait_lane_t *lane, uint64_t now)
 {
     speed_t *speed = &lane->speed;
@@ -47,7 +58,7 @@ static void measure(plait_lane_t *lane, uint64_t now)
         return;
     }
     lane->ops->health(lane->uct, &health);
-    speed->ran_dry |= health.backlog == 0;
+    speed->ran_dry |= plait_min(speed->backlog, health.backlog) < DRY_BACKLOG;
     speed->backlog = health.backlog;
     if (speed->least_rtt == 0 || health.rtt_ns < speed->least_rtt) {
         speed->least_rtt = health.rtt_ns;
@@ -55,13 +66,11 @@ static void measure(plait_lane_t *lane, uint64_t now)
     if (elapsed >= SAMPLE_NS) {
         uint64_t sample = (health.delivered - speed->delivered) * PLAIT_MS / elapsed;
 
-        if (!speed->ran_dry || sample > bytes_per_ms(lane)) {
-            speed->bytes_per_ms =
-                1 + (speed->bytes_per_ms == 0 ? sample : (7 * speed->bytes_per_ms + sample) / 8);
-        }
+        speed->bytes_per_ms =
+            revise(bytes_per_ms(lane), sample, speed->ran_dry || elapsed > STALE_NS);
         speed->sampled_at = now;
         speed->delivered = health.delivered;
-        speed->ran_dry = health.backlog == 0;
+        speed->ran_dry = false;
     }
 }
 
@@ -105,7 +114,7 @@ static plait_lane_t *choose(plait_session_t *session, uint64_t waiting)
         uint64_t lead = bytes_per_ms(lane) * (LEAD_MS + 2 * lane->speed.least_rtt / PLAIT_MS);
         uint64_t done_us = finish_us(lane, plait_min(waiting, chunk_for(lane)));
 
-        if (lane->speed.backlog < plait_max(lead, 2 * SHARED_CHUNK) && done_us <= alone_us &&
+        if (lane->speed.backlog < plait_max(lead, LEAST_LEAD) && done_us <= alone_us &&
             (chosen == NULL ||
              done_us < finish_us(chosen, plait_min(waiting, chunk_for(chosen)))) &&
             is_free(lane)) {
