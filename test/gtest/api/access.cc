@@ -110,6 +110,22 @@ TEST_P(one_sided, each_atomic_gives_the_old_value_and_changes_only_its_word)
     }
 }
 
+TEST_P(one_sided, the_first_and_last_thing_on_an_endpoint_may_be_a_put_with_a_notice)
+{
+    const Bytes data = pattern(medium);
+    const Region region = target().allocate(medium);
+    const auto &notices = target().collect(1);
+    const Key key = to_target().unpack(region);
+
+    const Op put = to_target().put(data, key, Options().notice(1, {}));
+    const Op close = to_target().close();
+
+    until([&] { return notices.size() == 1; });
+    EXPECT_BYTES(data, region);
+    EXPECT_EQ(PLAIT_OK, wait(put));
+    EXPECT_EQ(PLAIT_OK, wait(close));
+}
+
 using accesses = one_sided;
 RUN_OVER(accesses, each_transport());
 

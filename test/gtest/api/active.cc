@@ -96,6 +96,7 @@ TEST_P(handlers, kept_data_outlives_later_traffic_and_leads_back_to_its_message)
         EXPECT_BYTES(pattern(seed, 100 + seed), Buffer(message->header, message->header_length));
         EXPECT_BYTES(pattern(protocol_sizes[1 + seed % 3], seed),
                      Buffer(message->data, message->length));
+        EXPECT_EQ(0U, reinterpret_cast<uintptr_t>(message->data) % 16);
         EXPECT_EQ(message, plait_message_of(message->data));
         plait_message_release(message);
     }

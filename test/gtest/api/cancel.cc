@@ -96,13 +96,13 @@ protected:
     }
 
     /* What a receive may see of a send that was ended early. */
-    static void expect_whole_or_withdrawn(const Op &send, const Op &receive, Buffer received)
+    static void expect_whole_or_withdrawn(const Op &send, const Op &receive, const Shaped &sink)
     {
         if (receive.retract()) {
             EXPECT_NE(PLAIT_EFFECT_DONE, send.effect());
         } else if (wait(receive) == PLAIT_OK) {
             EXPECT_NE(PLAIT_EFFECT_NONE, send.effect());
-            EXPECT_TRUE(all_are(received, original));
+            EXPECT_TRUE(all_are(sink.contents(), original));
         } else {
             EXPECT_EQ(PLAIT_ERR_WITHDRAWN, receive.status());
             EXPECT_EQ(PLAIT_EFFECT_MAYBE, send.effect());
@@ -122,7 +122,8 @@ TEST_P(early_end, of_a_send_delivers_the_original_or_nothing)
 {
     for (const uint32_t flags : {0, +PLAIT_OP_SYNC}) {
         at_every_stage([&](size_t length) {
-            Bytes sent(length, original), received(length);
+            Bytes sent(length, original);
+            Shaped received(PLAIT_LAYOUT_BYTES, Bytes(length));
             const Op receive = target().recv(received);
             const Op send = to_target().send(sent, 0, limited(flags));
 
@@ -174,6 +175,31 @@ TEST_P(early_end, of_a_receive_leaves_its_buffer_alone_and_says_if_it_took_the_m
         EXPECT_TRUE(status == PLAIT_OK || status == PLAIT_ERR_WITHDRAWN) << status;
         EXPECT_TRUE(all_are(received, reused));
     });
+}
+
+TEST_P(early_end, of_either_half_of_a_packed_transfer_stops_its_codec)
+{
+    for (const bool of_send : {true, false}) {
+        at_every_stage([&](size_t length) {
+            Shaped source(PLAIT_LAYOUT_CODEC, Bytes(length / 4, original));
+            Shaped sink(PLAIT_LAYOUT_CODEC, Bytes(length / 4));
+            const Op receive = target().recv(sink, 0, 0, of_send ? Options() : limited());
+            const Op send = to_target().send(source, 0, of_send ? limited() : Options());
+            const Shaped &stopped = of_send ? source : sink;
+
+            end(of_send ? send : receive, of_send ? target() : initiator(), {});
+            const size_t calls = stopped.cuts.size();
+
+            drain();
+            if (of_send) {
+                expect_whole_or_withdrawn(send, receive, sink);
+            } else if (receive.effect() == PLAIT_EFFECT_NONE) {
+                plait_message_release(target().claim(0));
+            }
+            wait(send);
+            EXPECT_EQ(calls, stopped.cuts.size());
+        });
+    }
 }
 
 TEST_P(early_end, of_a_put_never_lands_the_buffers_later_contents)

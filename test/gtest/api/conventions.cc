@@ -109,6 +109,24 @@ TEST(conventions, workers_differ_in_id_and_report_their_thread_mode)
     EXPECT_EQ(PLAIT_THREAD_MULTI, other.info().thread_mode);
 }
 
+TEST(conventions, only_host_memory_is_supported)
+{
+    const Peer peer;
+    Options options = Options().polled();
+    plait_region_params_t memory = {sizeof(memory), nullptr, small, true};
+    plait_region_t *region = nullptr;
+
+    options.params.memory_type = memory.memory_type = PLAIT_MEMORY_HOST;
+    EXPECT_EQ(PLAIT_PENDING, peer.recv({}, 0, 0, options).posted());
+    EXPECT_EQ(PLAIT_OK, plait_region_map(peer.context(), &memory, &region));
+
+    const int unknown = 2;
+    copy(buffer_of(unknown), buffer_of(options.params.memory_type));
+    copy(buffer_of(unknown), buffer_of(memory.memory_type));
+    EXPECT_EQ(PLAIT_ERR_UNSUPPORTED, peer.recv({}, 0, 0, options).posted());
+    EXPECT_EQ(PLAIT_ERR_UNSUPPORTED, plait_region_map(peer.context(), &memory, &region));
+}
+
 using posts = PairTest;
 RUN_OVER(posts, each_transport());
 

@@ -119,6 +119,27 @@ TEST_P(remote_flushes, the_workers_covers_every_endpoint_and_reports_an_error)
     EXPECT_EQ(PLAIT_OK, wait(initiator().flush()));
 }
 
+TEST_P(remote_flushes, a_fence_does_not_wait_for_a_busy_peer_and_holds_back_what_follows)
+{
+    const Bytes data = pattern(large);
+    const Region region = target().map(large);
+    const Key key = to_target().unpack(region);
+    warm_up();
+    target().pause();
+    put_blindly(to_target(), data, key);
+
+    to_target().fence();
+    const Op send = to_target().send({});
+    settle();
+    EXPECT_TRUE(send.pending());
+    send.cancel();
+
+    target().resume();
+    finish(to_target().flush());
+    EXPECT_EQ(PLAIT_EFFECT_NONE, send.effect());
+    EXPECT_FALSE(target().probe(0));
+}
+
 using fences = PairTest;
 RUN_OVER(fences, each_transport());
 

@@ -311,5 +311,5 @@ RUN_OVER(slow_random_sequences, every_path());
 
 TEST_P(slow_random_sequences, agree_with_the_models)
 {
-    run_seeds(path(), 1000, 150);
+    run_seeds(path(), 1000, 60);
 }

@@ -243,6 +243,22 @@ TEST_P(regions, memory_is_allocated_at_a_fixed_address_only_if_that_is_free)
     EXPECT_EQ(PLAIT_ERR_INVALID, plait_region_map(target().context(), &params, &refused));
 }
 
+TEST(impossible_regions, are_refused)
+{
+    const Peer peer;
+    uint8_t byte = 0;
+    const auto map = [&](void *address, size_t length, bool allocate, uint32_t access) {
+        const plait_region_params_t params = {sizeof(params), address, length, allocate, access};
+        plait_region_t *region = nullptr;
+        return plait_region_map(peer.context(), &params, &region);
+    };
+
+    EXPECT_EQ(PLAIT_ERR_INVALID, map(nullptr, 1, false, 0));
+    EXPECT_EQ(PLAIT_ERR_INVALID, map(&byte, SIZE_MAX, false, 0));
+    EXPECT_EQ(PLAIT_ERR_INVALID, map(&byte, 1, false, 1U << 20));
+    EXPECT_LT(map(nullptr, SIZE_MAX, true, 0), PLAIT_OK);
+}
+
 using shared_memory = PairTest;
 RUN_OVER(shared_memory, paths_named({"shm", "default_cm"}));
 

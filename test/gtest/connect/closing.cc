@@ -172,6 +172,71 @@ TEST_P(closing, a_worker_delivers_its_completed_sends_and_cancels_the_rest)
     }
 }
 
+using destroying = PairTest;
+RUN_OVER(destroying, each_remote_transport());
+
+TEST_P(destroying, a_worker_under_a_flood_loses_none_of_its_completed_sends)
+{
+    constexpr unsigned count = 3000;
+    SplitPair pair(path(),
+                   [](Peer &target, Endpoint &to_initiator, const Channel &parent) {
+                       const auto &arrivals = target.collect(1);
+                       until([&] {
+                           plait_tag_send(to_initiator.raw(), nullptr, 0, 0, nullptr, nullptr);
+                           return to_initiator.failure != PLAIT_OK;
+                       });
+                       parent.tell(buffer_of(static_cast<unsigned>(arrivals.size())));
+                   },
+                   {"PLAIT_LINGER=30s"});
+    const Bytes data(4 * KiB);
+    for (unsigned index = 0; index < count; index++) {
+        finish(pair.to_target().am_send(1, {}, data));
+    }
+
+    pair.initiator().destroy_worker();
+
+    EXPECT_BYTES(buffer_of(count), pair.child().hear());
+}
+
+TEST_P(destroying, a_worker_does_not_wait_for_ever_for_a_peer_that_does_not_read)
+{
+    configure({"PLAIT_LINGER=10ms"});
+    const Bytes data(16 * MiB);
+    const auto &arrivals = target().collect(1);
+    warm_up();
+    target().pause();
+    const Op send = to_target().am_send(1, {}, data, PLAIT_OP_EAGER);
+    settle();
+
+    initiator().destroy_worker();
+
+    EXPECT_EQ(PLAIT_ERR_CANCELED, send.status());
+    target().resume();
+    EXPECT_LT(to_initiator().wait_for_failure(), PLAIT_OK);
+    EXPECT_TRUE(arrivals.empty());
+}
+
+TEST_P(destroying, a_worker_ends_what_its_last_callbacks_post)
+{
+    Bytes sink(1);
+    Ops late;
+    warm_up();
+    const Op receive = initiator().recv({}, 1, PLAIT_TAG_EXACT, Options().then([&] {
+        late.push_back(initiator().recv({}, 1));
+        late.push_back(initiator().flush());
+        late.push_back(to_target().send({}));
+        late.push_back(to_target().stream_recv(sink));
+        EXPECT_EQ(PLAIT_OK, to_target().close().posted());
+    }));
+
+    initiator().destroy_worker();
+
+    ASSERT_EQ(4U, late.size());
+    for (const Op &op : late) {
+        EXPECT_EQ(PLAIT_ERR_CANCELED, op.status());
+    }
+}
+
 using closing_in_a_callback = PairTest;
 RUN_OVER(closing_in_a_callback, each_transport());
 

@@ -112,6 +112,44 @@ TEST_P(listeners, the_server_can_speak_first)
     expect_delivery(to_initiator(), client());
 }
 
+TEST_P(listeners, another_worker_of_the_context_can_accept)
+{
+    Peer sibling(server().context());
+    Listener &listener = listen();
+    const Endpoint &to_server = client().connect(listener.sockaddr());
+    const Op early = to_server.send({}, 1);
+
+    const Endpoint &to_client = sibling.accept(listener.next_request());
+
+    EXPECT_EQ(PLAIT_OK, wait(sibling.recv({}, 1)));
+    expect_paired(to_server, to_client);
+    EXPECT_EQ(sibling.info().id, to_server.info().peer_id);
+    EXPECT_FALSE(server().probe(0, 0));
+
+    server().destroy_worker();
+    expect_delivery(to_server, sibling);
+    expect_delivery(to_client, client());
+}
+
+TEST_P(listeners, one_can_be_destroyed_in_its_own_callback)
+{
+    Listener &listener = listen();
+    const Endpoint *to_client = nullptr;
+    listener.on_request = [&](plait_request_t *request) {
+        ASSERT_EQ(nullptr, to_client);
+        listener.destroy();
+        to_client = &server().accept(request);
+    };
+
+    const Endpoint &one = client().connect(listener.sockaddr());
+    const Endpoint &other = client().connect(listener.sockaddr());
+
+    until([&] { return one.failure != PLAIT_OK || other.failure != PLAIT_OK; });
+    const bool one_lost = one.failure != PLAIT_OK;
+    EXPECT_EQ(PLAIT_ERR_REJECTED, (one_lost ? one : other).failure);
+    expect_paired(one_lost ? other : one, *to_client);
+}
+
 TEST_P(listeners, a_worker_can_be_its_own_client)
 {
     Listener &listener = listen();

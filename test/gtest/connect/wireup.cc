@@ -120,6 +120,53 @@ TEST_P(wireup, an_adopted_endpoint_is_held_like_any_other)
     EXPECT_LT(adopted->wait_for_failure(), PLAIT_OK);
 }
 
+TEST_P(wireup, an_endpoint_that_is_taken_up_late_hears_what_it_missed)
+{
+    for (const uint32_t flags : {0, +PLAIT_OP_FORCE}) {
+        const Endpoint &endpoint = initiator().connect(target());
+        finish(endpoint.send({}, 1));
+        plait_message_t *message = target().claim(1);
+        finish(endpoint.close(flags));
+        until([&] { return flags == 0 || describe(message->ep).status != PLAIT_OK; });
+        settle();
+
+        const Endpoint &adopted = target().adopt(message->ep);
+        plait_message_release(message);
+
+        if (flags == 0) {
+            until([&] { return adopted.count(PLAIT_EVENT_PEER_CLOSED) == 1; });
+        } else {
+            EXPECT_EQ(PLAIT_ERR_CLOSED, adopted.wait_for_failure());
+        }
+    }
+}
+
+TEST_P(wireup, only_a_held_endpoint_can_be_closed_and_only_another_adopted)
+{
+    finish(initiator().connect(target()).send({}));
+    auto params = sized<plait_ep_params_t>();
+    params.adopt = target().claim(0)->ep;
+    plait_ep_t *ep = nullptr;
+
+    EXPECT_EQ(PLAIT_ERR_INVALID, plait_ep_close(params.adopt, nullptr, nullptr));
+    EXPECT_EQ(PLAIT_ERR_INVALID, plait_ep_create(initiator().worker(), &params, &ep));
+    EXPECT_EQ(PLAIT_OK, plait_ep_create(target().worker(), &params, &ep));
+    EXPECT_EQ(PLAIT_ERR_INVALID, plait_ep_create(target().worker(), &params, &ep));
+}
+
+TEST_P(wireup, sends_with_no_operation_are_enough_to_connect)
+{
+    const Endpoint &endpoint = initiator().connect(target());
+    const auto &arrivals = target().collect(1);
+
+    until([&] {
+        return plait_am_send(endpoint.raw(), 1, "h", 1, "d", 1, nullptr, nullptr) == PLAIT_OK;
+    });
+    finish(endpoint.flush());
+
+    EXPECT_EQ(1U, arrivals.size());
+}
+
 TEST_P(wireup, every_worker_of_several_reaches_every_other_and_itself)
 {
     constexpr unsigned count = 5;
