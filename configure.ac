@@ -19,8 +19,9 @@ PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([XXHASH], [libxxhash])
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
-AC_CHECK_HEADER([ucp/api/ucp.h], [have_ucx=yes], [have_ucx=no])
-AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
+AC_CHECK_HEADER([ucp/api/ucp.h], [no_ucx=], [no_ucx="ucp/api/ucp.h is missing (Debian: libucx-dev)"])
+AS_CASE([$PWD], [*" "*], [no_ucx="libtool cannot link it in a folder whose path has a space"])
+AM_CONDITIONAL([HAVE_UCX], [test -z "$no_ucx"])
 
 AC_ARG_ENABLE([lto],
     [AS_HELP_STRING([--disable-lto], [link libplait sooner, without optimising across files])])
@@ -31,5 +32,5 @@ AC_OUTPUT
 
 AS_IF([test "$have_gtest" = no],
     [AC_MSG_NOTICE([leaving out the tests: googletest is missing (Debian: libgtest-dev)])])
-AS_IF([test "$have_ucx" = no],
-    [AC_MSG_NOTICE([leaving out the UCX compatibility library: ucp/api/ucp.h is missing (Debian: libucx-dev)])])
+AS_IF([test -n "$no_ucx"],
+    [AC_MSG_NOTICE([leaving out the UCX compatibility library: $no_ucx])])

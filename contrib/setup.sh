@@ -21,8 +21,8 @@ quietly() {
     quiet_log=$1
     shift
     "$@" >"$quiet_log" 2>&1 && return
-    tail -n 60 "$quiet_log" >&2
-    die "'$*' failed; its whole output is in $quiet_log"
+    tail -n 30 "$quiet_log" >&2
+    die "that step failed; its whole output is in $quiet_log"
 }
 
 as_root() {
@@ -75,6 +75,7 @@ configure_tree() {
         [ -n "$(find /var/lib/dpkg/status -newer "$build/recipe" 2>/dev/null)" ]; then
         say "configuring in $build"
         quietly "$build/configure.log" env -C "$build" ../../configure "$@"
+        grep '^configure: leaving out' "$build/configure.log" >&2 || true
         printf '%s\n' "$root $*" >"$build/recipe"
     fi
 }

@@ -119,16 +119,18 @@ TEST_F(plait_info, tells_bad_usage_from_failure)
 
 using installation = SetupTest;
 
-/* A whole `make install` would relink the UCX library in the build tree, under other suites. */
+/* A whole `make install` would relink the UCX library in the build tree, under other suites.
+ * Libtool cannot install to a path with a space, which the test's folder may have. */
 TEST_F(installation, works_after_its_prefix_is_moved)
 {
     unsetenv("PLAIT_PLUGIN_PATH");
     Outcome outcome =
-        run("env -u MAKEFLAGS make -s -C " + shell_word(build_path(".")) +
-            " DESTDIR=\"$PWD/stage\" lib_LTLIBRARIES=libplait.la install-libLTLIBRARIES"
+        run("stage=$(mktemp -d) && trap 'rm -rf $stage' EXIT && env -u MAKEFLAGS make -s -C " +
+            shell_word(build_path(".")) +
+            " DESTDIR=$stage lib_LTLIBRARIES=libplait.la install-libLTLIBRARIES"
             " install-pluginLTLIBRARIES install-binPROGRAMS install-pkgincludeHEADERS"
             " install-pkgconfigDATA install-data-hook"
-            " && mv \"$(dirname \"$(find stage -name bin | tail -n 1)\")\" 'new place'");
+            " && mv \"$(dirname \"$(find $stage -name bin | tail -n 1)\")\" 'new place'");
     ASSERT_EQ(0, outcome.status) << outcome.err;
 
     outcome = run("env -i 'new place/bin/plait_info' --json");
