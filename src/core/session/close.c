@@ -25,13 +25,25 @@ static void say_goodbye(plait_session_t *session)
     plait_close_finish(session);
 }
 
-void plait_close_advance(plait_session_t *session)
+/* An endpoint that nobody holds stays open while a message could still be answered on it, or while
+ * an endpoint that is yet to be created could read its stream. */
+static bool is_forsaken(plait_session_t *session)
 {
     const plait_ep_t *ep = session->ep;
+    unsigned refs = 1;
 
-    /* An endpoint that nobody holds stays open while a message could still be answered on it. */
+    if (ep->ordinal < ep->peer->next_ordinal) {
+        plait_list_for_each (link, &session->stream) {
+            refs++;
+        }
+    }
+    return ep->refs == refs;
+}
+
+void plait_close_advance(plait_session_t *session)
+{
     if (session->sending == PLAIT_SENDING_OPEN && session->peer_closed &&
-        ep->hold == PLAIT_EP_UNHELD && ep->refs == 1) {
+        session->ep->hold == PLAIT_EP_UNHELD && is_forsaken(session)) {
         session->sending = PLAIT_SENDING_DRAINING;
     }
     if (session->sending == PLAIT_SENDING_DRAINING && session->outgoing == 0) {

@@ -76,7 +76,7 @@ void plait_ep_unref(plait_ep_t *ep)
 {
     if (--ep->refs == 0) {
         free_ep(ep);
-    } else if (ep->refs == 1 && ep->session != NULL && ep->session->peer_closed) {
+    } else if (ep->hold == PLAIT_EP_UNHELD && ep->session != NULL && ep->session->peer_closed) {
         plait_session_wake(ep->session);
     }
 }
