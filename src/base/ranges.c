@@ -53,6 +53,10 @@ static uint32_t index_of(const plait_ranges_t *ranges, uint64_t offset)
 
 bool plait_ranges_append(plait_ranges_t *ranges, uint64_t start, uint64_t end)
 {
+    if (ranges->count > 0 && ranges->items[ranges->count - 1].end == start) {
+        ranges->items[ranges->count - 1].end = end;
+        return true;
+    }
     return start == end || insert(ranges, ranges->count, (plait_range_t){start, end});
 }
 

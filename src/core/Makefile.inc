@@ -62,6 +62,7 @@ libplait_core_la_SOURCES += \
 	src/core/session/execute.c \
 	src/core/session/flush.c \
 	src/core/session/queue.c \
+	src/core/session/reading.c \
 	src/core/session/records.c \
 	src/core/session/records.h \
 	src/core/session/session.c \

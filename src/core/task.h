@@ -32,7 +32,7 @@ typedef enum plait_stage {
     PLAIT_STAGE_SOURCING,   /* a lane to take its chunks */
     PLAIT_STAGE_PACKING,    /* room for its packed pieces */
     PLAIT_STAGE_SINKING,    /* chunks or packed pieces */
-    PLAIT_STAGE_READING,    /* progress, to read the peer's buffer */
+    PLAIT_STAGE_READING,    /* chunks, or progress to read the peer's buffer itself */
     PLAIT_STAGE_ASSEMBLING, /* the rest of an eager message */
     PLAIT_STAGE_STREAMING,  /* stream bytes */
     PLAIT_STAGE_CONFIRMING, /* the peer to confirm a record number */
@@ -77,7 +77,7 @@ typedef struct plait_task {
 
     /* From here to the union, valid once it has a session. */
     uint64_t id;
-    size_t offset;         /* bytes done, where they go in order */
+    size_t offset;         /* bytes done, where they go in order; while reading, bytes asked for */
     size_t total;          /* bytes to move */
     plait_ranges_t ranges; /* a sink's missing bytes, or a source's unsent ones */
     void *owned;           /* freed at the end */
@@ -99,6 +99,7 @@ typedef struct plait_task {
             uint64_t seq;
             plait_uct_memory_t *exposed;
             plait_iface_t *exposer;
+            size_t chunked; /* the sink reads the rest */
         } send;
         struct {
             plait_wire_key_t key;

@@ -162,6 +162,7 @@ enum { /* flags of MESSAGE */
 
 enum {
     PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
+    PLAIT_PULL_MORE = 1,      /* adds to what was asked for, instead of replacing it */
     PLAIT_DONE_UNTOUCHED = 1, /* it failed before it had any effect */
     PLAIT_DONE_READ = 2,      /* the sink read the data out of the source's process */
     PLAIT_CREDIT_ANSWER = 1,  /* to WANT, and enough */

@@ -21,12 +21,17 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     if (task == NULL) {
         return;
     }
-    if (task->stage != PLAIT_STAGE_SINKING || (task->flags & PLAIT_TASK_PACKED) != 0 ||
+    if ((task->stage != PLAIT_STAGE_SINKING && task->stage != PLAIT_STAGE_READING) ||
+        (task->flags & PLAIT_TASK_PACKED) != 0 ||
         length > plait_excess(task->total, chunk.offset)) {
         violate(lane, "it sent a chunk that nothing asked for");
         return;
     }
     lane->in.task = task;
+    if (task->stage == PLAIT_STAGE_READING) {
+        lane->session->fed = true;
+        plait_session_wake(lane->session);
+    }
 }
 
 /* The sink of the chunk's next bytes, pinned, or NULL if they are not wanted. Lowers `*length` to
@@ -63,12 +68,7 @@ static size_t take_payload(plait_lane_t *lane, const uint8_t *data, size_t lengt
     length = plait_min(length, lane->in.left);
     plait_task_t *task = pin_sink(lane, &length);
 
-    if (task != NULL && lane->ops->read != NULL) {
-        uint64_t began = plait_clock();
-
-        plait_buffer_write(&task->buffer, lane->in.offset, data, length);
-        plait_transfer_note_cost(&task->worker->copy_costs.ring_ns, began, length);
-    } else if (task != NULL) {
+    if (task != NULL) {
         plait_buffer_write(&task->buffer, lane->in.offset, data, length);
     }
     advance_chunk(lane, task, length);

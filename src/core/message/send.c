@@ -269,6 +269,7 @@ static PLAIT_APART plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t k
     task->header = header.data;
     task->header_length = (uint16_t)header.length;
     task->send.exposed = NULL;
+    task->send.chunked = 0;
     return plait_queue_post(session, task, params);
 }
 

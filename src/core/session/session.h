@@ -99,6 +99,9 @@ struct plait_session {
     plait_slot_t *slots;
     plait_lane_map_t live;
     plait_lane_map_t suspect;
+    bool fed; /* a chunk has landed in a reading sink since it was last served */
+    uint64_t starved_since;
+    uint64_t starved_round;
     plait_timer_t pace; /* serves it again when no lane event will */
 
     /* Connecting. */

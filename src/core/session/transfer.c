@@ -6,10 +6,6 @@
 #include "core/message/message.h"
 
 #define MAX_PULL_RANGES (PLAIT_FRAGMENT / sizeof(plait_wire_extent_t))
-#define READ_STEP ((size_t)1 << 20)
-#define READ_STEPS 4 /* in one progress call */
-#define COST_SAMPLE_BYTES ((size_t)8 << 10)
-#define RETRY_OTHER_WAY 64 /* one transfer in so many keeps the slower way's cost up to date */
 #define BULKY_BYTES ((size_t)64 << 10)
 
 void plait_exchange_answer(plait_session_t *session, uint64_t id, plait_status_t status,
@@ -53,11 +49,10 @@ static void note_bulk(plait_session_t *session, size_t total)
 
 /* ---- The sink ---- */
 
-/* With more gaps than a record holds, the last range covers all the rest. */
-static void pull(plait_task_t *task)
+static void send_pull(plait_task_t *task, const plait_range_t *ranges, size_t range_count,
+                      unsigned flags)
 {
-    const plait_ranges_t *missing = &task->ranges;
-    size_t count = plait_min(missing->count, MAX_PULL_RANGES);
+    size_t count = plait_min(range_count, MAX_PULL_RANGES);
     size_t length = sizeof(plait_wire_word_t) + count * sizeof(plait_wire_extent_t);
     uint8_t *body = plait_record_begin(task->session, length);
 
@@ -67,13 +62,27 @@ static void pull(plait_task_t *task)
     plait_wire_extent_t *extents = (plait_wire_extent_t *)(body + sizeof(plait_wire_word_t));
 
     ((plait_wire_word_t *)body)->value = task->id ^ 1;
+    /* With more gaps than a record holds, the last extent covers all the rest. */
     for (size_t i = 0; i < count; i++) {
-        uint64_t end = missing->items[i + 1 < count ? i : missing->count - 1].end;
+        uint64_t end = ranges[i + 1 < count ? i : range_count - 1].end;
 
-        extents[i] = (plait_wire_extent_t){missing->items[i].start, end - missing->items[i].start};
+        extents[i] = (plait_wire_extent_t){ranges[i].start, end - ranges[i].start};
     }
-    plait_record_end(task->session, body, length, PLAIT_RECORD_PULL, 0, 0);
+    plait_record_end(task->session, body, length, PLAIT_RECORD_PULL, flags, 0);
     plait_records_dispatch(task->session);
+}
+
+void plait_transfer_pull_all(plait_task_t *task)
+{
+    if (task->stage != PLAIT_STAGE_SINKING) {
+        plait_task_move(task, PLAIT_STAGE_SINKING);
+    }
+    send_pull(task, task->ranges.items, task->ranges.count, 0);
+}
+
+void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length)
+{
+    send_pull(task, &(plait_range_t){offset, offset + length}, 1, PLAIT_PULL_MORE);
 }
 
 /* The source is released before this side's own completion, which may be its last act. */
@@ -104,33 +113,7 @@ void plait_transfer_sink(plait_task_t *task, size_t total, bool ask)
     if (total == 0) {
         complete(task);
     } else if (ask) {
-        pull(task);
-    }
-}
-
-static plait_lane_t *reader_of(const plait_session_t *session)
-{
-    plait_lane_t *lane = session->records.carrier;
-
-    return lane != NULL && lane->ops->read != NULL && !lane->unreadable ? lane : NULL;
-}
-
-/* Which is faster depends on the caches that the two cores share, and that changes as the processes
- * move. A ring also costs the sender a copy, so it must win by a margin. */
-static bool prefers_reading(plait_copy_costs_t *costs)
-{
-    bool reading = 4 * costs->read_ns <= 5 * costs->ring_ns;
-
-    return ++costs->transfers % RETRY_OTHER_WAY == 0 ? !reading : reading;
-}
-
-void plait_transfer_note_cost(uint64_t *cost_ns, uint64_t began, size_t length)
-{
-    if (length >= COST_SAMPLE_BYTES) {
-        uint64_t sample = ((plait_clock() - began + 1) << 20) / length;
-
-        /* A sample that was preempted must not count for much. */
-        *cost_ns = *cost_ns == 0 ? sample : (3 * *cost_ns + plait_min(sample, 2 * *cost_ns)) / 4;
+        plait_transfer_pull_all(task);
     }
 }
 
@@ -150,8 +133,7 @@ void plait_transfer_receive(plait_task_t *task, size_t length, bool packed, cons
 {
     plait_session_t *session = task->session;
     size_t total = plait_min(length, task->buffer.length);
-    bool reading = key != NULL && !packed && total > 0 && reader_of(session) != NULL &&
-                   prefers_reading(&task->worker->copy_costs);
+    bool reading = key != NULL && !packed && total > 0 && plait_reading_lane(session) != NULL;
 
     task->sink.length = length;
     task->flags |= packed ? PLAIT_TASK_PACKED : 0;
@@ -174,32 +156,6 @@ void plait_transfer_landed(plait_task_t *task, size_t offset, size_t length)
     } else if (task->ranges.count == 0) {
         complete(task);
     }
-}
-
-static void read_step(plait_task_t *task)
-{
-    plait_lane_t *lane = reader_of(task->session);
-    struct iovec iov[PLAIT_UCT_MAX_IOV];
-    size_t offset = task->ranges.items[0].start;
-    size_t length = plait_min(task->total - offset, READ_STEP);
-    unsigned count = plait_buffer_slice(&task->buffer, offset, &length, iov, PLAIT_UCT_MAX_IOV);
-    uint64_t began = plait_clock();
-    plait_status_t status = lane != NULL
-                                ? lane->ops->read(lane->uct, task->sink.key, offset, iov, count)
-                                : PLAIT_ERR_UNSUPPORTED;
-
-    if (status == PLAIT_OK) {
-        plait_transfer_note_cost(&task->worker->copy_costs.read_ns, began, length);
-        lane->counters->bytes_received += length;
-        plait_transfer_landed(task, offset, length);
-        return;
-    }
-    /* Asking the source settles it: if it has withdrawn or died, the record stream says which. */
-    if (lane != NULL && status == PLAIT_ERR_UNSUPPORTED) {
-        lane->unreadable = true;
-    }
-    plait_task_move(task, PLAIT_STAGE_SINKING);
-    pull(task);
 }
 
 bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame,
@@ -230,8 +186,11 @@ void plait_transfers_resume(plait_session_t *session)
 {
     plait_list_for_each (link, &session->tasks[PLAIT_STAGE_SINKING]) {
         if ((plait_task_at(link)->flags & PLAIT_TASK_PACKED) == 0) {
-            pull(plait_task_at(link));
+            plait_transfer_pull_all(plait_task_at(link));
         }
+    }
+    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_READING]) {
+        plait_transfer_pull_all(plait_task_at(link));
     }
 }
 
@@ -266,16 +225,18 @@ bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame
 {
     const plait_wire_word_t *id = plait_bytes_take(&body, sizeof *id);
     plait_task_t *task = id != NULL ? plait_task_find(session, id->value) : NULL;
-    uint64_t end = 0;
 
-    (void)frame;
     if (task == NULL) {
         return id != NULL;
     }
     if ((task->flags & PLAIT_TASK_SOURCE) == 0 || task->offset > 0) {
         return false;
     }
-    plait_ranges_clear(&task->ranges);
+    if ((frame->flags & PLAIT_PULL_MORE) == 0) {
+        plait_ranges_clear(&task->ranges);
+    }
+    uint64_t end = task->ranges.count > 0 ? task->ranges.items[task->ranges.count - 1].end : 0;
+
     for (const plait_wire_extent_t *next; (next = plait_bytes_take(&body, sizeof *next)) != NULL;) {
         plait_wire_extent_t extent = *next;
 
@@ -297,6 +258,9 @@ void plait_transfer_taken(plait_task_t *task, size_t length)
     uint64_t start = task->ranges.items[0].start;
 
     plait_ranges_remove(&task->ranges, start, start + length);
+    if (task->kind <= PLAIT_TASK_AM_SEND) {
+        task->send.chunked += length;
+    }
     if (task->ranges.count == 0) {
         plait_task_move(task, PLAIT_STAGE_AWAITING);
     }
@@ -330,14 +294,9 @@ static bool pack_step(plait_task_t *task)
 
 unsigned plait_transfers_run(plait_session_t *session)
 {
-    unsigned work = 0;
+    unsigned work = plait_reading_run(session);
     plait_task_t *task;
 
-    for (; work < READ_STEPS &&
-           (task = plait_task_first(&session->tasks[PLAIT_STAGE_READING])) != NULL;
-         work++) {
-        read_step(task);
-    }
     while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_PACKING])) != NULL &&
            plait_records_have_room(&session->records) && pack_step(task)) {
         work++;
@@ -388,8 +347,10 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
         return true;
     }
     if (status == PLAIT_OK) {
-        if ((frame->flags & PLAIT_DONE_READ) != 0 && session->records.carrier != NULL) {
-            session->records.carrier->counters->bytes_sent += task->total;
+        if ((frame->flags & PLAIT_DONE_READ) != 0 && task->kind <= PLAIT_TASK_AM_SEND &&
+            session->records.carrier != NULL) {
+            session->records.carrier->counters->bytes_sent +=
+                plait_excess(task->total, task->send.chunked);
         }
         return succeed(task, body);
     }

@@ -40,12 +40,19 @@ void plait_transfers_resume(plait_session_t *session);
 /* Packs for sources, and reads for sinks. Returns the work done. */
 unsigned plait_transfers_run(plait_session_t *session);
 
-/* Adds a sample to a running cost of a MiB. */
-void plait_transfer_note_cost(uint64_t *cost_ns, uint64_t began, size_t length);
+/* Asks for all that a sink lacks, after which it does not read; or for one more range. */
+void plait_transfer_pull_all(plait_task_t *task);
+void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length);
 
 bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame,
                             plait_bytes_t body);
 bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame,
                             plait_bytes_t body);
+
+/* reading.c */
+
+/* The lane that can read the peer's buffers, or NULL. */
+plait_lane_t *plait_reading_lane(const plait_session_t *session);
+unsigned plait_reading_run(plait_session_t *session);
 
 #endif

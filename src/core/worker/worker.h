@@ -42,13 +42,6 @@ typedef enum plait_worker_phase {
     PLAIT_WORKER_BACKGROUND  /* in the progress thread's, which runs no callback */
 } plait_worker_phase_t;
 
-/* Two ways to take in a same-host rendezvous, and what a MiB has lately cost by each. */
-typedef struct plait_copy_costs {
-    uint64_t read_ns;
-    uint64_t ring_ns;
-    unsigned transfers;
-} plait_copy_costs_t;
-
 struct plait_worker {
     bool locked; /* whether `lock` is used */
     bool poll_now;
@@ -100,7 +93,6 @@ struct plait_worker {
     plait_multimap_t exchanges;
     plait_multimap_t announced; /* rendezvous that nothing receives yet */
     uint64_t last_id;
-    plait_copy_costs_t copy_costs;
 
     plait_pool_t task_pool;
     plait_pool_t message_pool;
