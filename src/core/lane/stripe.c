@@ -9,12 +9,12 @@
 #define LONE_CHUNK ((size_t)1 << 20)
 #define SHARED_CHUNK ((size_t)64 << 10)
 #define BATCH ((size_t)2 << 20) /* bytes in one progress call */
-#define LEAD_MS 4
+#define LEAD_MS 8
 #define LEAST_LEAD (2 * SHARED_CHUNK)
 #define DRY_BACKLOG ((size_t)10 << 10) /* a last packet, whose acknowledgement may be delayed */
-#define STALE_NS (100 * PLAIT_MS)      /* a sample this long spans a pause in the traffic */
-#define SAMPLE_NS (2 * PLAIT_MS)
-#define PACE_NS (500 * PLAIT_US)
+#define MEMORY_US 16000
+#define LEAST_PACE_US 30
+#define MOST_PACE_US 1000
 
 typedef struct plait_lane_speed speed_t;
 
@@ -37,46 +37,73 @@ static uint64_t bytes_per_ms(const plait_lane_t *lane)
     return lane->speed.bytes_per_ms != 0 ? lane->speed.bytes_per_ms : LEAST_LEAD / LEAD_MS;
 }
 
-/* A lane that ran dry shows only a lower bound of its speed. One that was passed over shows
- * nothing, so it is slowly thought faster until it is tried again. */
-static uint64_t revise(uint64_t estimate, uint64_t sample, bool ran_dry)
+/* A moving average over MEMORY_US. A lane that ran dry shows only a lower bound of its speed. One
+ * that was passed over shows nothing, so it is slowly thought faster until it is tried again. */
+static uint64_t revise(uint64_t estimate, uint64_t delivered, uint64_t elapsed_us, bool busy)
 {
-    if (!ran_dry || sample > estimate) {
-        return 1 + (7 * estimate + sample) / 8;
+    uint64_t weight = plait_min(elapsed_us, MEMORY_US / 4);
+    uint64_t sample = delivered * 1000 / elapsed_us;
+
+    if (!busy) {
+        sample = delivered == 0 ? estimate + estimate / 16 : plait_max(sample, estimate);
     }
-    return sample == 0 ? plait_min(1 + estimate + estimate / 128, UINT32_MAX) : estimate;
+    return plait_min(1 + (estimate * (MEMORY_US - weight) + sample * weight) / MEMORY_US,
+                     UINT32_MAX);
 }
 
 static void measure(plait_lane_t *lane, uint64_t now)
 {
     speed_t *speed = &lane->speed;
     plait_uct_health_t health = {0};
-    uint64_t elapsed = now - speed->sampled_at;
 
     if (lane->ops->health == NULL) {
         speed->backlog = 0;
         return;
     }
+    if (now - speed->sampled_at < LEAST_PACE_US * PLAIT_US) {
+        return;
+    }
     lane->ops->health(lane->uct, &health);
-    speed->ran_dry |= plait_min(speed->backlog, health.backlog) < DRY_BACKLOG;
+    speed->bytes_per_ms = revise(bytes_per_ms(lane), health.delivered - speed->delivered,
+                                 (now - speed->sampled_at) / PLAIT_US,
+                                 plait_min(speed->backlog, health.backlog) >= DRY_BACKLOG);
+    speed->sampled_at = now;
+    speed->delivered = health.delivered;
     speed->backlog = health.backlog;
     if (speed->least_rtt == 0 || health.rtt_ns < speed->least_rtt) {
         speed->least_rtt = health.rtt_ns;
-    }
-    if (elapsed >= SAMPLE_NS) {
-        uint64_t sample = (health.delivered - speed->delivered) * PLAIT_MS / elapsed;
-
-        speed->bytes_per_ms =
-            revise(bytes_per_ms(lane), sample, speed->ran_dry || elapsed > STALE_NS);
-        speed->sampled_at = now;
-        speed->delivered = health.delivered;
-        speed->ran_dry = false;
     }
 }
 
 static uint64_t finish_us(const plait_lane_t *lane, uint64_t more)
 {
     return (lane->speed.backlog + more) * 1000 / bytes_per_ms(lane);
+}
+
+/* When to look at a lane again: half-way through its backlog. That is in time to refill it, and
+ * shows a slow lane still busy when the others have finished. */
+static uint64_t next_look(const plait_lane_t *lane)
+{
+    uint64_t pace_us = plait_min(plait_max(finish_us(lane, 0) / 2, LEAST_PACE_US), MOST_PACE_US);
+
+    return lane->speed.backlog >= DRY_BACKLOG ? lane->speed.sampled_at + pace_us * PLAIT_US
+                                              : PLAIT_NEVER;
+}
+
+static void follow_backlogs(plait_session_t *session)
+{
+    plait_lane_map_for_each (slot, session->live) {
+        plait_lane_t *lane = session->slots[slot].lane;
+        uint64_t due = next_look(lane);
+
+        if (due != PLAIT_NEVER && due <= session->worker->now) {
+            measure(lane, plait_clock());
+            due = next_look(lane);
+        }
+        if (due != PLAIT_NEVER) {
+            plait_worker_timer(session->worker, &session->pace, due);
+        }
+    }
 }
 
 /* Counts only as far as makes a difference. */
@@ -137,7 +164,7 @@ static size_t share(plait_session_t *session)
         plait_lane_t *lane = choose(session, plait_max(plait_excess(waiting, sent), 1));
 
         if (lane == NULL || next_source(session) == NULL) {
-            plait_worker_timer(session->worker, &session->pace, now + PACE_NS);
+            plait_worker_timer(session->worker, &session->pace, now + MOST_PACE_US * PLAIT_US);
             break;
         }
         size_t length = plait_lane_send_chunk(lane, next_source(session), chunk_for(lane));
@@ -156,11 +183,10 @@ unsigned plait_stripe(plait_session_t *session)
     plait_lane_map_for_each (slot, session->live) {
         plait_lane_flush(session->slots[slot].lane);
     }
-    if (next_source(session) == NULL) {
-        return 0;
-    }
     if ((session->live & (session->live - 1)) != 0) {
-        return share(session) > 0;
+        sent = next_source(session) != NULL ? share(session) : 0;
+        follow_backlogs(session);
+        return sent > 0;
     }
     while (sent < BATCH && lane != NULL && is_free(lane) && next_source(session) != NULL) {
         sent += plait_lane_send_chunk(lane, next_source(session), LONE_CHUNK);
