@@ -6,11 +6,12 @@
 #include "base/minmax.h"
 #include "core/session/transfer.h"
 
-#define LONE_CHUNK ((size_t)1 << 20)
-#define SHARED_CHUNK ((size_t)64 << 10)
+#define MOST_CHUNK ((size_t)1 << 20)
+#define LEAST_CHUNK ((size_t)16 << 10)
+#define CHUNK_MS 2
 #define BATCH ((size_t)2 << 20) /* bytes in one progress call */
 #define LEAD_MS 8
-#define LEAST_LEAD (2 * SHARED_CHUNK)
+#define LEAST_LEAD ((size_t)128 << 10)
 #define DRY_BACKLOG ((size_t)10 << 10) /* a last packet, whose acknowledgement may be delayed */
 #define MEMORY_US 16000
 #define LEAST_PACE_US 30
@@ -122,33 +123,45 @@ static uint64_t bytes_waiting(plait_session_t *session)
     return bytes;
 }
 
-static size_t chunk_for(const plait_lane_t *lane)
-{
-    return plait_min(plait_max(bytes_per_ms(lane) / 4, SHARED_CHUNK / 4), LONE_CHUNK / 4);
-}
-
-/* The lane that would finish its next chunk first, among those that should take one now. */
+/* The lane that would finish a small chunk first, among those that should take one now. */
 static plait_lane_t *choose(plait_session_t *session, uint64_t waiting)
 {
     plait_lane_t *chosen = NULL;
-    uint64_t alone_us = UINT64_MAX;
+    uint64_t best_us = UINT64_MAX;
 
     plait_lane_map_for_each (slot, session->live) {
-        alone_us = plait_min(alone_us, finish_us(session->slots[slot].lane, waiting));
+        best_us = plait_min(best_us, finish_us(session->slots[slot].lane, waiting) + 1);
     }
     plait_lane_map_for_each (slot, session->live) {
         plait_lane_t *lane = session->slots[slot].lane;
         uint64_t lead = bytes_per_ms(lane) * (LEAD_MS + 2 * lane->speed.least_rtt / PLAIT_MS);
-        uint64_t done_us = finish_us(lane, plait_min(waiting, chunk_for(lane)));
+        uint64_t done_us = finish_us(lane, plait_min(waiting, LEAST_CHUNK));
 
-        if (lane->speed.backlog < plait_max(lead, LEAST_LEAD) && done_us <= alone_us &&
-            (chosen == NULL ||
-             done_us < finish_us(chosen, plait_min(waiting, chunk_for(chosen)))) &&
+        if (lane->speed.backlog < plait_max(lead, LEAST_LEAD) && done_us < best_us &&
             is_free(lane)) {
             chosen = lane;
+            best_us = done_us;
         }
     }
     return chosen != NULL && chosen->state == PLAIT_LANE_LIVE ? chosen : NULL;
+}
+
+/* Large chunks save system calls, but no more than lets all lanes finish together. */
+static size_t chunk_for(const plait_lane_t *lane, uint64_t waiting)
+{
+    const plait_session_t *session = lane->session;
+    uint64_t work = waiting;
+    uint64_t speed = 1;
+
+    plait_lane_map_for_each (slot, session->live) {
+        work += session->slots[slot].lane->speed.backlog;
+        speed += bytes_per_ms(session->slots[slot].lane);
+    }
+    uint64_t fair =
+        plait_excess(plait_min(work, UINT32_MAX) * bytes_per_ms(lane) / speed, lane->speed.backlog);
+    uint64_t chunk = plait_min(plait_min(fair, bytes_per_ms(lane) * CHUNK_MS), MOST_CHUNK);
+
+    return (chunk / LEAST_CHUNK + (chunk < MOST_CHUNK)) * LEAST_CHUNK;
 }
 
 static size_t share(plait_session_t *session)
@@ -161,13 +174,14 @@ static size_t share(plait_session_t *session)
         measure(session->slots[slot].lane, now);
     }
     while (sent < BATCH && next_source(session) != NULL) {
-        plait_lane_t *lane = choose(session, plait_max(plait_excess(waiting, sent), 1));
+        uint64_t left = plait_max(plait_excess(waiting, sent), 1);
+        plait_lane_t *lane = choose(session, left);
 
         if (lane == NULL || next_source(session) == NULL) {
             plait_worker_timer(session->worker, &session->pace, now + MOST_PACE_US * PLAIT_US);
             break;
         }
-        size_t length = plait_lane_send_chunk(lane, next_source(session), chunk_for(lane));
+        size_t length = plait_lane_send_chunk(lane, next_source(session), chunk_for(lane, left));
 
         lane->speed.backlog += length;
         sent += length;
@@ -189,7 +203,7 @@ unsigned plait_stripe(plait_session_t *session)
         return sent > 0;
     }
     while (sent < BATCH && lane != NULL && is_free(lane) && next_source(session) != NULL) {
-        sent += plait_lane_send_chunk(lane, next_source(session), LONE_CHUNK);
+        sent += plait_lane_send_chunk(lane, next_source(session), MOST_CHUNK);
     }
     return sent > 0;
 }
