@@ -78,6 +78,19 @@ TEST_F(devices, only_the_selected_ones_listen)
     EXPECT_EQ("10.0.1.2:7001\n", listening(b()));
 }
 
+TEST_F(devices, a_route_over_an_excluded_one_is_not_taken)
+{
+    lay_rails();
+    const Node client(a(), {"PLAIT_NET_DEVICES=rail0"});
+    const Node server(b(), {"PLAIT_NET_DEVICES=rail1"});
+    const Bytes address = server->address();
+    const Endpoint &ep = client->connect(address);
+
+    EXPECT_EQ(PLAIT_ERR_UNREACHABLE, outcome(ep.send({})));
+    drive([&] { return ep.failure != PLAIT_OK; });
+    EXPECT_NE(std::string::npos, ep.reason.find("PLAIT_NET_DEVICES")) << ep.reason;
+}
+
 TEST_F(devices, many_share_one_socket_which_turns_the_others_away)
 {
     lay_rails();

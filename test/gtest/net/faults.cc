@@ -87,7 +87,7 @@ TEST_P(faults, traffic_survives_silent_loss_in_both_directions)
     });
 }
 
-TEST_P(faults, traffic_survives_silent_loss_towards_the_server)
+TEST_P(slow_faults, traffic_survives_silent_loss_towards_the_server)
 {
     survive([this](const std::string &rail) { drop(b(), rail); });
 }
@@ -97,7 +97,7 @@ TEST_P(slow_faults, traffic_survives_silent_loss_towards_the_client)
     survive([this](const std::string &rail) { drop(a(), rail); });
 }
 
-TEST_P(faults, traffic_survives_a_lost_route)
+TEST_P(slow_faults, traffic_survives_a_lost_route)
 {
     start_traffic();
     a().run("ip address flush dev rail0");
