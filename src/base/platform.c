@@ -31,3 +31,8 @@ void plait_yield(void)
 {
     sched_yield();
 }
+
+void plait_nap(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
+}

@@ -22,4 +22,7 @@ void plait_entropy(uint8_t *bytes, size_t length);
 /* Offers the processor to another thread. */
 void plait_yield(void);
 
+/* Sleeps for the shortest time that the system allows, about 50 microseconds. */
+void plait_nap(void);
+
 #endif

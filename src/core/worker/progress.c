@@ -8,6 +8,10 @@
 #define CROWDED_SPINS 4
 #define CROWDED_YIELD_NS (2 * PLAIT_US)
 
+#define SLICE_NS (500 * PLAIT_US)
+#define SPIN_BEFORE_NAP_NS (20 * PLAIT_US)
+#define NAP_FACTOR 16 /* times the length of a slow yield, spent napping instead */
+#define MAX_NAPPING_NS (100 * PLAIT_MS)
 #define WAIT_SPINS 4096 /* idle calls before plait_op_wait() sleeps */
 #define SHARED_SLEEP_MS                                                                            \
     10 /* another thread may have taken the wake-up that was meant for this one */
@@ -91,19 +95,39 @@ unsigned plait_worker_run_calls(plait_worker_t *worker)
     return work;
 }
 
-/* Called with the lock held once, which it releases for the yield. */
+/* Returns whether the processor is crowded. Releases the lock, held once, while it is away.
+ *
+ * A yield that lasts a time slice shows that yielding does not pay: the rival never yields back, or
+ * is in another scheduling group, as each rank that MPICH starts is. Naps then take its place for a
+ * while, since the scheduler honours those and soon returns to a thread that wakes. */
+static bool give_way(plait_worker_t *worker)
+{
+    uint64_t began = plait_clock();
+    bool napping = began < worker->nap_until;
+
+    if (worker->idle_since == 0) {
+        worker->idle_since = began;
+    }
+    if (napping && began - worker->idle_since < SPIN_BEFORE_NAP_NS) {
+        return true;
+    }
+    plait_worker_leave(worker);
+    (napping ? plait_nap : plait_yield)();
+    plait_worker_enter(worker);
+
+    uint64_t away = plait_clock() - began;
+
+    if (away > SLICE_NS) {
+        worker->nap_until = began + away + plait_min(NAP_FACTOR * away, MAX_NAPPING_NS);
+    }
+    worker->poll_now |= napping;
+    return away > CROWDED_YIELD_NS;
+}
+
 static PLAIT_APART void rest(plait_worker_t *worker)
 {
-    bool crowded = false;
+    bool crowded = worker->settings->yield && give_way(worker);
 
-    if (worker->settings->yield) {
-        uint64_t began = plait_clock();
-
-        plait_worker_leave(worker);
-        plait_yield();
-        plait_worker_enter(worker);
-        crowded = plait_clock() - began > CROWDED_YIELD_NS;
-    }
     worker->idle_calls = 0;
     worker->idle_limit =
         crowded ? CROWDED_SPINS : (unsigned)plait_min(LONE_SPINS, 2 * worker->idle_limit + 1);
@@ -129,6 +153,7 @@ unsigned plait_worker_progress(plait_worker_t *worker)
         worker->phase = PLAIT_WORKER_OUTSIDE;
         if (work > 0) {
             worker->idle_calls = 0;
+            worker->idle_since = 0;
         } else if (++worker->idle_calls > worker->idle_limit) {
             rest(worker);
         }

@@ -54,6 +54,8 @@ struct plait_worker {
     uint64_t now;   /* the clock at the last poll */
     unsigned idle_calls;
     unsigned idle_limit;
+    uint64_t idle_since; /* the first rest since there was work, or zero */
+    uint64_t nap_until;
     unsigned handshakes; /* lanes that are neither live nor closed */
     unsigned sleepers;
 
