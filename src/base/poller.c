@@ -14,6 +14,7 @@
 #include <sys/timerfd.h>
 
 #define BATCH 64
+#define MAX_BATCHES 64
 
 struct plait_poller {
     int fd;
@@ -113,7 +114,7 @@ void plait_poller_unwatch(plait_poller_t *poller, plait_uct_watch_t *watch)
     plait_descriptor_close(watch->fd);
 }
 
-unsigned plait_poller_poll(plait_poller_t *poller)
+static unsigned poll_batch(plait_poller_t *poller)
 {
     unsigned work = 0;
 
@@ -124,6 +125,17 @@ unsigned plait_poller_poll(plait_poller_t *poller)
         if (watch != NULL && watch->handler != NULL) {
             work += watch->handler(watch, poller->ready[i].events);
         }
+    }
+    return work;
+}
+
+/* Timers run next, and must not take an event that was not read for one that did not come. */
+unsigned plait_poller_poll(plait_poller_t *poller)
+{
+    unsigned work = poll_batch(poller);
+
+    for (unsigned i = 1; i < MAX_BATCHES && poller->ready_count == BATCH; i++) {
+        work += poll_batch(poller);
     }
     poller->ready_count = 0;
     return work;

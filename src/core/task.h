@@ -87,6 +87,7 @@ typedef struct plait_task {
     union {
         struct {
             uint64_t mask;
+            bool exact;
             uint64_t order; /* zero until it is indexed */
         } posted;
         struct {

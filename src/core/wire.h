@@ -161,6 +161,7 @@ enum { /* flags of MESSAGE */
 };
 
 enum {
+    PLAIT_ACK_CARRIER = 1,    /* the sender's records now take this lane */
     PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
     PLAIT_PULL_MORE = 1,      /* adds to what was asked for, instead of replacing it */
     PLAIT_DONE_UNTOUCHED = 1, /* it failed before it had any effect */
@@ -169,6 +170,7 @@ enum {
     PLAIT_CREDIT_REFUSAL = 2, /* to WANT, at the cap */
     PLAIT_BYE_GONE = 1,       /* the sender does not receive any more, either */
     PLAIT_BYE_WORKER = 2,     /* nor does its worker, on any session */
+    PLAIT_SYNC_ACK = 1,       /* a bare acknowledgement will do */
     PLAIT_LANE_DOWN_RETIRED = 1
 };
 

@@ -315,7 +315,8 @@ PLAIT_API plait_status_t plait_worker_traffic(plait_worker_t *worker, unsigned i
 PLAIT_API unsigned plait_worker_progress(plait_worker_t *worker);
 
 /* Prepares to sleep: the worker's descriptor becomes readable when progress is needed. Returns
- * PLAIT_ERR_BUSY if it is needed now, or if a signal was waiting, which this consumes. */
+ * PLAIT_ERR_BUSY if it is needed now, or if a signal was waiting, which this consumes. While a
+ * thread sleeps on the descriptor others may post and make progress, but not arm or wait. */
 PLAIT_API plait_status_t plait_worker_arm(plait_worker_t *worker);
 
 /* Arms, and sleeps until progress is needed (PLAIT_OK) or `timeout_ms` passes (PLAIT_ERR_DEADLINE).
@@ -330,7 +331,7 @@ PLAIT_API void plait_worker_signal(plait_worker_t *worker);
 PLAIT_API void plait_worker_lock(plait_worker_t *worker);
 PLAIT_API void plait_worker_unlock(plait_worker_t *worker);
 
-/* Flushes every endpoint of the worker, and reports the first error. */
+/* Flushes every endpoint of the worker, closed ones included, and reports the first error. */
 PLAIT_API plait_status_t plait_worker_flush(plait_worker_t *worker, const plait_op_params_t *params,
                                             plait_op_t *op);
 
@@ -346,7 +347,8 @@ PLAIT_API size_t plait_packed_length(const void *packed);
 /* A client asks to connect. Answer once, now or later, by plait_ep_create() or
  * plait_request_reject(); either is also a call on the listener's worker. Any worker of the context
  * may accept, but a client of another one needs that worker's own ports to be open to it, and the
- * listener's worker to go on making progress. */
+ * listener's worker to go on making progress. Inside the callback that takes a second worker's
+ * lock, so two workers that hand clients to each other must answer outside it. */
 typedef void (*plait_request_callback_t)(plait_request_t *request, void *user);
 
 typedef struct plait_listener_params {

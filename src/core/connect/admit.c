@@ -41,7 +41,7 @@ static plait_session_t *find_session(plait_worker_t *worker, const plait_wire_di
          (ep = plait_ep_find(worker, hello->from, hello->ordinal, ep)) != NULL;) {
         plait_session_t *session = ep->session;
 
-        if (session != NULL && session->token == hello->to_token &&
+        if (session != NULL && !plait_ep_has_ended(ep) && session->token == hello->to_token &&
             (session->state != PLAIT_SESSION_JOINED || session->peer_token == hello->from_token)) {
             return session;
         }
@@ -57,7 +57,7 @@ static plait_ep_t *find_partner(plait_worker_t *worker, const plait_peer_t *peer
 
     for (plait_ep_t *ep = NULL;
          (ep = plait_ep_find(worker, hello->from, hello->ordinal, ep)) != NULL;) {
-        if (ep->peer != peer || ep->origin != origin) {
+        if (ep->peer != peer || ep->origin != origin || plait_ep_has_ended(ep)) {
             continue;
         }
         if (ep->session != NULL && ep->session->peer_token == hello->from_token) {
@@ -246,6 +246,15 @@ static void place(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_byte
     lane->dial.slot = (uint8_t)lane->slot;
 }
 
+/* This side may have sent on its own dial already, which the peer has yet to see confirmed. */
+static bool is_crossed(const plait_session_t *session, unsigned slot)
+{
+    const plait_lane_t *own = session->slots[slot].lane;
+
+    return plait_lane_map_has(plait_session_healthy(session), slot) && own->path != NULL &&
+           !own->heard;
+}
+
 void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,
                        plait_bytes_t fields)
 {
@@ -275,7 +284,8 @@ void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait
     plait_supervise_soon(session);
     place(lane, hello, fields);
     if (lane->slot != PLAIT_SLOT_NONE &&
-        hello->incarnation <= session->slots[lane->slot].incarnation) {
+        (hello->incarnation <= session->slots[lane->slot].incarnation ||
+         is_crossed(session, lane->slot))) {
         plait_handshake_refuse(lane, PLAIT_ERR_BUSY, session->incarnation);
         return;
     }

@@ -1,10 +1,13 @@
 /* Endpoint configurations: interning, comparing and printing them. */
 #include "core/connect/config.h"
+#include "core/buffer.h"
 #include <inttypes.h>
 #include <string.h>
 
 typedef struct interned {
     plait_list_t link;
+    unsigned refs;
+    bool pinned;
     plait_ep_config_t config;
     plait_lane_config_t lanes[];
 } interned_t;
@@ -97,11 +100,11 @@ const plait_ep_config_t *plait_config_intern(plait_worker_t *worker,
     plait_list_for_each (link, &worker->configs) {
         interned = plait_container_of(link, interned_t, link);
         if (plait_ep_config_equal(&interned->config, config, NULL, 0)) {
+            interned->refs++;
             return &interned->config;
         }
     }
-    interned =
-        worker->config_count < PLAIT_MAX_CONFIGS ? malloc(sizeof *interned + lanes_size) : NULL;
+    interned = calloc(1, sizeof *interned + lanes_size);
     if (interned == NULL) {
         return NULL;
     }
@@ -109,8 +112,31 @@ const plait_ep_config_t *plait_config_intern(plait_worker_t *worker,
     interned->config.lanes = interned->lanes;
     memcpy(interned->lanes, config->lanes, lanes_size);
     plait_list_append(&worker->configs, &interned->link);
-    worker->config_count++;
+    interned->refs = 1;
     return &interned->config;
+}
+
+static interned_t *interned_of(const plait_ep_config_t *config)
+{
+    return plait_container_of(plait_unconst(config), interned_t, config);
+}
+
+void plait_config_put(const plait_ep_config_t *config)
+{
+    interned_t *interned = interned_of(config);
+
+    if (--interned->refs == 0 && !interned->pinned) {
+        plait_list_remove(&interned->link);
+        free(interned);
+    }
+}
+
+const plait_ep_config_t *plait_config_pin(const plait_ep_config_t *config)
+{
+    if (config != &plait_provisional_config && config != &plait_self_config) {
+        interned_of(config)->pinned = true;
+    }
+    return config;
 }
 
 void plait_configs_cleanup(plait_worker_t *worker)

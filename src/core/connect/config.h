@@ -5,9 +5,6 @@
 #include "base/text.h"
 #include "core/connect/offer.h"
 
-/* Different ones in a worker. They are never freed, and a stranger can propose them. */
-#define PLAIT_MAX_CONFIGS 16384
-
 /* A configuration, with what is kept outside it: the devices of each lane that is not routed. */
 typedef struct plait_selection {
     plait_ep_config_t config;
@@ -36,9 +33,13 @@ void plait_lanes_explain(const plait_worker_t *worker, const plait_peer_t *peer,
 
 /* config.c */
 
-/* The worker's one copy of this configuration, or NULL without memory. */
+/* The worker's one copy of this configuration, with a reference, or NULL without memory. */
 const plait_ep_config_t *plait_config_intern(plait_worker_t *worker,
                                              const plait_ep_config_t *config);
+void plait_config_put(const plait_ep_config_t *config);
+
+/* Keeps a configuration for the worker's life, since the application may store it. */
+const plait_ep_config_t *plait_config_pin(const plait_ep_config_t *config);
 void plait_configs_cleanup(plait_worker_t *worker);
 
 #endif

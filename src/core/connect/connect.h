@@ -136,7 +136,7 @@ typedef struct plait_acceptance {
     plait_secret_t secret;
 } plait_acceptance_t;
 
-/* Accepting takes two steps, each under one worker's lock, so that no order of locks can deadlock.
+/* Accepting takes two steps, each under one worker's lock.
  * The first makes the endpoint, with a reference; the second tells the client, and frees the
  * request. */
 plait_status_t plait_request_accept(plait_request_t *request, plait_worker_t *worker,

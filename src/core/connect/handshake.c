@@ -197,10 +197,18 @@ static bool reconfigure(plait_lane_t *lane, const plait_wire_dial_t *accept, pla
 /* Whether another lane, perhaps from a crossed dial, has made this one needless. */
 static bool is_outrun(const plait_lane_t *lane, uint64_t peer_token)
 {
-    const plait_session_t *session = lane->session;
+    plait_session_t *session = lane->session;
 
     if (session->state == PLAIT_SESSION_JOINED && session->peer_token != peer_token) {
         return true;
+    }
+    plait_list_for_each (link, &session->joining) {
+        const plait_lane_t *other = plait_lane_at(link);
+
+        if (lane->path != NULL && other->state == PLAIT_LANE_ANSWERED &&
+            other->slot == lane->slot && other->dial.incarnation > lane->dial.incarnation) {
+            return true;
+        }
     }
     return lane->slot != PLAIT_SLOT_NONE &&
            (lane->dial.incarnation <= session->slots[lane->slot].incarnation ||

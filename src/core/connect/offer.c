@@ -213,6 +213,7 @@ void plait_peer_put(plait_worker_t *worker, plait_peer_t *peer)
     if (--peer->refs == 0 && (peer->next_ordinal == 0 || peer->gone)) {
         plait_multimap_remove(&worker->peers_by_id, &peer->entry);
         plait_list_remove(&peer->link);
+        plait_config_put(peer->config);
         free(peer);
     }
 }

@@ -248,7 +248,8 @@ static bool pursue(look_t *look, unsigned slot, bool wanted)
     return next->failures == 0;
 }
 
-/* A lane is retired only for ones that the peer is known to hold too. */
+/* A lane is retired only for ones that the peer holds too, and once the peer's records have left
+ * it: a send that is done must not need a replay. */
 static void tend(look_t *look)
 {
     plait_session_t *session = look->session;
@@ -263,7 +264,8 @@ static void tend(look_t *look)
 
         if (pursue(look, slot, lane == NULL && !is_covered(&expected, role, wanted))) {
             add_cover(&expected, role);
-        } else if (lane != NULL && is_covered(&proven, role, config->max_lanes)) {
+        } else if (lane != NULL && is_covered(&proven, role, config->max_lanes) &&
+                   (session->peer_carrier & session->live & ~plait_lane_bit(slot)) != 0) {
             plait_lane_drop(lane, PLAIT_OK, "a better lane has taken over");
         } else if (lane != NULL) {
             add_cover(&expected, role);

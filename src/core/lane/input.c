@@ -18,7 +18,7 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     plait_task_t *task = plait_task_find(lane->session, chunk.id);
 
     lane->in = (plait_chunk_cursor_t){.offset = chunk.offset, .left = length};
-    if (task == NULL) {
+    if (task == NULL || length == 0) {
         return;
     }
     if ((task->stage != PLAIT_STAGE_SINKING && task->stage != PLAIT_STAGE_READING) ||

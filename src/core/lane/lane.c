@@ -3,10 +3,7 @@
 #include "core/connect/connect.h"
 #include "core/session/transfer.h"
 
-static bool is_shaking_hands(plait_lane_state_t state)
-{
-    return state < PLAIT_LANE_LIVE;
-}
+#define HANDSHAKE_POLL_NS (2 * PLAIT_MS)
 
 plait_lane_t *plait_lane_create(plait_iface_t *iface, plait_lane_state_t state)
 {
@@ -33,12 +30,13 @@ void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
 {
     plait_worker_t *worker = lane->iface->worker;
 
-    worker->handshakes -= is_shaking_hands(lane->state);
     worker->stranger_count -= lane->state == PLAIT_LANE_ARRIVED;
     plait_timer_cancel(&worker->timers, &lane->patience);
     lane->state = state;
     lane->since = plait_clock();
-    worker->handshakes += is_shaking_hands(state);
+    if (state < PLAIT_LANE_LIVE) {
+        worker->poll_until = lane->since + HANDSHAKE_POLL_NS;
+    }
     worker->stranger_count += state == PLAIT_LANE_ARRIVED;
     if (state >= PLAIT_LANE_LIVE && lane->path != NULL && lane->path->dial == lane) {
         lane->path->dial = NULL;

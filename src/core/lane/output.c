@@ -132,6 +132,7 @@ bool plait_lane_send_ack(plait_lane_t *lane)
 {
     plait_frame_t frame = {.length = sizeof frame,
                            .type = PLAIT_FRAME_ACK,
+                           .flags = lane == lane->session->records.carrier ? PLAIT_ACK_CARRIER : 0,
                            .ack = (uint32_t)lane->session->records.executed};
 
     if (plait_lane_is_ring(lane)) {

@@ -256,7 +256,9 @@ static plait_status_t perform(post_t *post)
     if (status != PLAIT_OK || (status = plait_ep_outlet(post->ep, &session)) != PLAIT_OK) {
         return plait_op_end(post->op, params, status, 0);
     }
-    if (may_go_directly(session, post->rkey) && !(notifies && only_tries)) {
+    /* A notice is a message, and must not overtake those that wait in the queue. */
+    if (may_go_directly(session, post->rkey) &&
+        !(notifies && (only_tries || plait_ep_clear_way(post->ep) == NULL))) {
         status = go_directly(post);
         return status == PLAIT_OK && notifies ? post_task(session, post, true)
                                               : end_touched(post->op, params, status);

@@ -4,9 +4,22 @@
  * each at most once, so the cost of an exact tag does not grow with the queues. */
 #include "core/message/message.h"
 
+#define EXACT_BITS 56
+
 static bool matches(uint64_t tag, uint64_t wanted, uint64_t mask)
 {
     return ((tag ^ wanted) & mask) == 0;
+}
+
+/* Whether receives with this mask go through the tables. MPI libraries leave a few bits out of even
+ * their exact masks, so while the tables are empty they take on any mask that is nearly full. */
+static bool is_exact(plait_worker_t *worker, uint64_t mask)
+{
+    if (worker->posted_by_tag.keys + worker->unmatched_by_tag.keys == 0 &&
+        __builtin_popcountll(mask) >= EXACT_BITS) {
+        worker->key_mask = mask;
+    }
+    return mask == worker->key_mask;
 }
 
 /* ---- Posted receives ---- */
@@ -36,8 +49,10 @@ static void index_receives(plait_worker_t *worker)
         plait_task_t *task = plait_task_at(link);
 
         task->posted.order = ++worker->posted_count;
-        if (task->posted.mask == PLAIT_TAG_EXACT) {
-            plait_multimap_insert(&worker->posted_by_tag, &task->entry, task->entry.key);
+        task->posted.exact = is_exact(worker, task->posted.mask);
+        if (task->posted.exact) {
+            plait_multimap_insert(&worker->posted_by_tag, &task->entry,
+                                  task->entry.key & worker->key_mask);
         } else {
             plait_list_append(&worker->posted_wild, &task->entry.same);
         }
@@ -46,7 +61,7 @@ static void index_receives(plait_worker_t *worker)
 
 PLAIT_HOT void plait_match_unpost(plait_task_t *task)
 {
-    if (task->posted.order != 0 && task->posted.mask == PLAIT_TAG_EXACT) {
+    if (task->posted.order != 0 && task->posted.exact) {
         plait_multimap_remove(&task->worker->posted_by_tag, &task->entry);
     } else if (task->posted.order != 0) {
         plait_list_remove(&task->entry.same);
@@ -58,7 +73,7 @@ PLAIT_HOT void plait_match_unpost(plait_task_t *task)
 static PLAIT_APART plait_task_t *search_receives(plait_worker_t *worker, uint64_t tag)
 {
     index_receives(worker);
-    plait_entry_t *entry = plait_multimap_find(&worker->posted_by_tag, tag);
+    plait_entry_t *entry = plait_multimap_find(&worker->posted_by_tag, tag & worker->key_mask);
     plait_task_t *exact = entry != NULL ? task_of(entry) : NULL;
 
     plait_list_for_each (link, &worker->posted_wild) {
@@ -116,9 +131,10 @@ static PLAIT_APART plait_letter_t *look_up_letter(plait_worker_t *worker, uint64
         plait_letter_t *letter = plait_letter_at(link);
 
         letter->indexed = true;
-        plait_multimap_insert(&worker->unmatched_by_tag, &letter->by_tag, letter->message.tag);
+        plait_multimap_insert(&worker->unmatched_by_tag, &letter->by_tag,
+                              letter->message.tag & worker->key_mask);
     }
-    plait_entry_t *entry = plait_multimap_find(&worker->unmatched_by_tag, tag);
+    plait_entry_t *entry = plait_multimap_find(&worker->unmatched_by_tag, tag & worker->key_mask);
 
     return entry != NULL ? plait_container_of(entry, plait_letter_t, by_tag) : NULL;
 }
@@ -129,7 +145,7 @@ static PLAIT_HOT plait_letter_t *find_letter(plait_worker_t *worker, uint64_t ta
         if (matches(plait_letter_at(link)->message.tag, tag, mask)) {
             return plait_letter_at(link);
         }
-        if (mask == PLAIT_TAG_EXACT) {
+        if (link == worker->unmatched.next && is_exact(worker, mask)) {
             return look_up_letter(worker, tag);
         }
     }

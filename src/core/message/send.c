@@ -243,6 +243,7 @@ static plait_status_t decline(plait_session_t *session, plait_task_kind_t kind, 
         !plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], length)) {
         plait_credit_ask(session, length);
     }
+    plait_records_make_way(session, length);
     return PLAIT_ERR_BUSY;
 }
 

@@ -32,7 +32,7 @@ static bool is_forsaken(plait_session_t *session)
     const plait_ep_t *ep = session->ep;
     unsigned refs = 1;
 
-    if (ep->ordinal < ep->peer->next_ordinal) {
+    if (!plait_ep_has_reader(ep)) {
         plait_list_for_each (link, &session->stream) {
             refs++;
         }

@@ -62,9 +62,8 @@ static void free_ep(plait_ep_t *ep)
 {
     if (ep->session != NULL) {
         plait_session_free(ep->session);
-    } else {
-        plait_multimap_remove(&ep->worker->eps_by_ordinal, &ep->entry);
     }
+    plait_multimap_remove(&ep->worker->eps_by_ordinal, &ep->entry);
     if (ep->peer != NULL) {
         plait_peer_put(ep->worker, ep->peer);
     }
@@ -81,6 +80,13 @@ void plait_ep_unref(plait_ep_t *ep)
     }
 }
 
+bool plait_ep_has_reader(const plait_ep_t *ep)
+{
+    return ep->hold == PLAIT_EP_HELD ||
+           (ep->hold == PLAIT_EP_UNHELD && ep->origin == PLAIT_EP_WIREUP &&
+            ep->ordinal >= ep->peer->next_ordinal);
+}
+
 void plait_ep_release(plait_ep_t *ep)
 {
     ep->hold = PLAIT_EP_RELEASED;
@@ -94,6 +100,7 @@ void plait_eps_cleanup(plait_worker_t *worker)
     plait_list_for_each (link, &worker->eps) {
         plait_ep_t *ep = plait_container_of(link, plait_ep_t, link);
 
+        ep->refs++;
         plait_ep_release(ep);
         free_ep(ep);
     }
@@ -153,7 +160,8 @@ static plait_ep_t *pair_up(plait_worker_t *worker, plait_peer_t *peer)
 
     for (plait_ep_t *ep = NULL; (ep = plait_ep_find(worker, peer->id, ordinal, ep)) != NULL;) {
         if (ep->peer == peer && ep->hold == PLAIT_EP_UNHELD &&
-            ep->session->sending == PLAIT_SENDING_OPEN) {
+            (plait_ep_has_ended(ep) ? ep->session->stream_bytes > 0
+                                    : ep->session->sending == PLAIT_SENDING_OPEN)) {
             ep->refs++;
             return ep;
         }
@@ -338,7 +346,7 @@ plait_status_t plait_ep_query(plait_ep_t *ep, plait_ep_info_t *info)
                             .held = ep->hold == PLAIT_EP_HELD,
                             .user = ep->user,
                             .peer_id = ep->peer != NULL ? ep->peer->id : 0,
-                            .config = ep->config};
+                            .config = plait_config_pin(ep->config)};
 
     if (ep->session != NULL) {
         describe_session(ep->session, &ours);

@@ -48,12 +48,18 @@ static void owe(plait_session_t *session, size_t length)
 
 /* Takes a frame that is not to be executed. After a record that failed for lack of memory, none is.
  */
-static PLAIT_APART bool pass_over(plait_session_t *session, plait_frame_t frame, int32_t ahead)
+static PLAIT_APART bool pass_over(plait_session_t *session, const plait_lane_t *lane,
+                                  plait_frame_t frame, int32_t ahead)
 {
     bool abandoned = session->sending == PLAIT_SENDING_ABANDONED;
 
     if (abandoned && frame.type == PLAIT_RECORD_BYE && (frame.flags & PLAIT_BYE_GONE) != 0) {
         return plait_close_on_bye(session, &frame, (plait_bytes_t){0});
+    }
+    if (frame.type == PLAIT_FRAME_ACK && (frame.flags & PLAIT_ACK_CARRIER) != 0 &&
+        session->peer_carrier != plait_lane_bit(lane->slot)) {
+        session->peer_carrier = plait_lane_bit(lane->slot);
+        plait_supervise_soon(session);
     }
     if (abandoned || frame.type == PLAIT_FRAME_ACK) {
         return plait_records_on_ack(session, frame.ack, false);
@@ -72,7 +78,7 @@ static PLAIT_HOT bool take(plait_session_t *session, const plait_lane_t *lane,
 
     if (ahead != 0 || frame->type == PLAIT_FRAME_ACK ||
         session->sending == PLAIT_SENDING_ABANDONED || session->status != PLAIT_OK) {
-        return pass_over(session, *frame, ahead);
+        return pass_over(session, lane, *frame, ahead);
     }
     if (frame->type >= PLAIT_FRAME_TYPES || records->kept > KEPT_LIMIT ||
         !plait_records_on_ack(session, frame->ack, true) ||

@@ -34,6 +34,15 @@ static plait_status_t take_loss(plait_session_t *session, uint32_t flags)
     return status;
 }
 
+void plait_flush_bequeath(plait_session_t *session)
+{
+    plait_status_t loss = take_loss(session, 0);
+
+    if (session->worker->loss == PLAIT_OK) {
+        session->worker->loss = loss;
+    }
+}
+
 /* Later records follow the earlier ones anyway. A later direct access must wait for their
  * acknowledgement, which a ring does not send unasked. */
 static void pass_fence(plait_session_t *session, bool ask)
@@ -76,9 +85,13 @@ bool plait_barrier_start(plait_task_t *task)
 
 bool plait_flush_on_sync(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
 {
-    (void)frame;
     (void)body;
-    plait_record_send(session, PLAIT_RECORD_NOP, 0, 0, 0);
+    if ((frame->flags & PLAIT_SYNC_ACK) != 0) {
+        session->records.ack_due = true;
+        plait_session_wake(session);
+    } else {
+        plait_record_send(session, PLAIT_RECORD_NOP, 0, 0, 0);
+    }
     return true;
 }
 
@@ -99,6 +112,8 @@ void plait_flush_settle(plait_session_t *session)
         } else if (ended) {
             take_loss(session, task->flags);
             plait_task_finish(task, session->status, PLAIT_EFFECT_MAYBE);
+        } else {
+            break; /* their targets only rise */
         }
     }
 }
@@ -236,6 +251,10 @@ static plait_status_t flush_worker(plait_worker_t *worker, const plait_op_params
 
     parent->flush.parent = NULL;
     plait_list_init(&parent->flush.family);
+    if ((params->flags & PLAIT_OP_ONE_SIDED) == 0) {
+        note_outcome(parent, worker->loss, false);
+        worker->loss = PLAIT_OK;
+    }
     plait_list_for_each (link, &worker->sessions) {
         plait_session_t *session = plait_container_of(link, plait_session_t, link);
         /* An endpoint that failed earlier spoils only the first flush after it lost something. */

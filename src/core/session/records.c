@@ -119,6 +119,20 @@ PLAIT_HOT uint8_t *plait_record_begin_now(plait_session_t *session, size_t lengt
                                          : begin_for_stream(session, length);
 }
 
+void plait_records_make_way(plait_session_t *session, size_t length)
+{
+    plait_records_t *records = &session->records;
+    uint8_t *body;
+
+    if (records->kept + length > SURE_BYTES / 2 && records->unsent == 0 &&
+        records->acked >= records->asked && records->acked < records->numbered &&
+        (body = plait_record_begin(session, 0)) != NULL) {
+        plait_record_end(session, body, 0, PLAIT_RECORD_SYNC, PLAIT_SYNC_ACK, 0);
+        records->asked = records->numbered;
+        plait_session_wake(session);
+    }
+}
+
 PLAIT_HOT void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
                                 plait_frame_type_t type, unsigned flags, unsigned aux)
 {
@@ -320,6 +334,7 @@ void plait_records_move(plait_session_t *session, plait_lane_t *lane)
 
     records->carrier = lane;
     records->ring = NULL;
+    records->ack_due = true; /* which tells the peer of the move */
     records->torn = false;
     records->cursor = records->head;
     records->cursor_offset = 0;

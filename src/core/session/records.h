@@ -25,6 +25,7 @@ typedef struct plait_records {
     uint64_t written;   /* given to a lane, at some time */
     uint64_t acked;     /* executed by the peer */
     uint64_t confirmed; /* executed by the peer, whose answers to it are executed here */
+    uint64_t asked;     /* a SYNC sent to make room for sends with no operation */
     uint64_t executed;  /* of the peer's */
     size_t owed;        /* bytes that the peer keeps for want of an acknowledgement */
 
@@ -46,6 +47,9 @@ void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
 
 /* Like plait_record_begin(), but only if plait_records_write() is then sure to send it. */
 uint8_t *plait_record_begin_now(plait_session_t *session, size_t length);
+
+/* Asks for the acknowledgement that plait_record_begin_now() may be waiting for. */
+void plait_records_make_way(plait_session_t *session, size_t length);
 
 /* Sends a control record on its way: at the end of this progress call, or at once outside one. */
 void plait_records_dispatch(plait_session_t *session);

@@ -131,7 +131,7 @@ static void end_tasks(plait_session_t *session, plait_status_t status)
         plait_letter_withdraw(
             plait_container_of(session->announced.next, plait_letter_t, announced_link), status);
     }
-    plait_stream_close(session, status, session->ep->hold != PLAIT_EP_HELD);
+    plait_stream_close(session, status, !plait_ep_has_reader(session->ep));
     for (unsigned stage = 0; stage < PLAIT_STAGE_CONFIRMING; stage++) {
         while (!plait_list_empty(&session->tasks[stage])) {
             plait_task_abort(plait_task_first(&session->tasks[stage]), status);
@@ -144,6 +144,9 @@ static void end_tasks(plait_session_t *session, plait_status_t status)
     session->posted_seq = session->lost_work ? UINT64_MAX : session->posted_seq;
     session->blind_seq = lost_access ? UINT64_MAX : session->blind_seq;
     plait_flush_settle(session);
+    if (session->ep->hold == PLAIT_EP_RELEASED && status != PLAIT_ERR_CANCELED) {
+        plait_flush_bequeath(session);
+    }
     plait_close_finish(session);
 }
 
@@ -174,7 +177,7 @@ void plait_session_end(plait_session_t *session, plait_status_t status, const ch
     va_end(args);
     session->state = PLAIT_SESSION_ENDED;
     session->status = status;
-    plait_multimap_remove(&worker->eps_by_ordinal, &session->ep->entry);
+
     plait_timer_cancel(&worker->timers, &session->timer);
     plait_timer_cancel(&worker->timers, &session->pace);
     plait_list_move(&worker->ended_sessions, &session->awake_link);

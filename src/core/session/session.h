@@ -33,7 +33,7 @@ struct plait_ep {
     bool addressed; /* made from an address, so `peer_secret` is known */
     plait_secret_t peer_secret;
     uint64_t ordinal;
-    plait_entry_t entry; /* by ordinal and peer, until its session ends */
+    plait_entry_t entry; /* by ordinal and peer */
     plait_list_t link;
     plait_error_callback_t on_error;
     plait_event_callback_t on_event;
@@ -99,6 +99,7 @@ struct plait_session {
     plait_slot_t *slots;
     plait_lane_map_t live;
     plait_lane_map_t suspect;
+    plait_lane_map_t peer_carrier; /* as it last said */
     bool fed; /* a chunk has landed in a reading sink since it was last served */
     uint64_t starved_since;
     uint64_t starved_round;
@@ -131,6 +132,11 @@ static inline uint64_t plait_session_key(const plait_session_t *session, uint64_
 static inline plait_lane_map_t plait_session_healthy(const plait_session_t *session)
 {
     return session->live & ~session->suspect;
+}
+
+static inline bool plait_ep_has_ended(const plait_ep_t *ep)
+{
+    return ep->session != NULL && ep->session->state == PLAIT_SESSION_ENDED;
 }
 
 /* Has the next progress call serve the session. */
@@ -172,6 +178,9 @@ plait_status_t plait_ep_session(plait_ep_t *ep, plait_session_t **session);
 
 /* Likewise, and the endpoint must be open for sending. */
 plait_status_t plait_ep_outlet(plait_ep_t *ep, plait_session_t **session);
+
+/* Whether the application holds the endpoint, or may yet create the one that it pairs with. */
+bool plait_ep_has_reader(const plait_ep_t *ep);
 
 /* Gives up the application's handle. */
 void plait_ep_release(plait_ep_t *ep);
@@ -239,6 +248,9 @@ void plait_queue_hold_back(plait_task_t *task);
 /* flush.c */
 bool plait_barrier_start(plait_task_t *task);
 void plait_flush_settle(plait_session_t *session);
+
+/* Leaves what a closed session has lost to the next worker flush. */
+void plait_flush_bequeath(plait_session_t *session);
 void plait_flush_finished(plait_task_t *task, plait_status_t status);
 bool plait_flush_on_sync(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
 

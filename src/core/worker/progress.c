@@ -76,7 +76,7 @@ PLAIT_HOT unsigned plait_worker_turn(plait_worker_t *worker)
     for (const struct plait_polled *polled = worker->polled; polled->progress != NULL; polled++) {
         work += polled->progress(polled->uct);
     }
-    if (worker->poll_now || worker->handshakes > 0 || tick != worker->tick) {
+    if (worker->poll_now || worker->now < worker->poll_until || tick != worker->tick) {
         worker->tick = tick;
         work += poll_system(worker);
     }
@@ -140,7 +140,8 @@ unsigned plait_worker_progress(plait_worker_t *worker)
 
     plait_worker_enter(worker);
     if (worker->phase == PLAIT_WORKER_OUTSIDE) {
-        if (worker->sleepers > 0) {
+        if (worker->sleepers > 0 || (worker->armed && worker->thread_mode == PLAIT_THREAD_MULTI &&
+                                     !pthread_equal(worker->armer, pthread_self()))) {
             plait_worker_rouse(worker);
         }
         worker->armed = false;
@@ -187,11 +188,18 @@ bool plait_worker_prepare_sleep(plait_worker_t *worker)
 
 static bool arm(plait_worker_t *worker)
 {
-    bool news = plait_poller_take_signal(worker->poller) || worker->stirred;
+    /* A signal is left for those asleep, the last of whom takes it. */
+    bool news =
+        (worker->sleepers == 0 && plait_poller_take_signal(worker->poller)) || worker->stirred;
+    bool was_armed = worker->armed;
 
     worker->stirred = false;
+    worker->armer = pthread_self();
     worker->armed = !news && worker->phase == PLAIT_WORKER_OUTSIDE &&
                     plait_list_empty(&worker->calls) && plait_worker_prepare_sleep(worker);
+    if (was_armed && !worker->armed && worker->sleepers > 0) {
+        plait_poller_signal(worker->poller);
+    }
     return worker->armed;
 }
 

@@ -107,6 +107,7 @@ plait_status_t plait_worker_create(plait_context_t *context,
         return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a worker");
     }
     worker->context = context;
+    worker->key_mask = PLAIT_TAG_EXACT;
     worker->settings = &context->registry.settings;
     worker->thread_mode = params.thread_mode;
     worker->now = plait_clock();
@@ -173,6 +174,9 @@ static void linger(plait_worker_t *worker)
     plait_list_for_each (link, &worker->sessions) {
         plait_close_abandon(plait_container_of(link, plait_session_t, link));
     }
+    /* A lane may have broken since the last progress call, with records that then need a replay. */
+    worker->poll_now = true;
+    plait_worker_turn(worker);
     while (end_sessions(worker, plait_clock() >= deadline)) {
         worker->poll_now = true;
         if (plait_worker_turn(worker) == 0 && plait_worker_prepare_sleep(worker)) {

@@ -56,7 +56,7 @@ struct plait_worker {
     unsigned idle_limit;
     uint64_t idle_since; /* the first rest since there was work, or zero */
     uint64_t nap_until;
-    unsigned handshakes; /* lanes that are neither live nor closed */
+    uint64_t poll_until; /* a handshake's next packet is likely before this */
     unsigned sleepers;
 
     plait_list_t awake; /* sessions with work to do */
@@ -77,6 +77,7 @@ struct plait_worker {
     } polled[2 * PLAIT_MAX_COMPONENTS + 2];
 
     /* Tag matching. */
+    uint64_t key_mask; /* the mask of "exact" receives, and the bits that both tables go by */
     plait_list_t posted;
     plait_multimap_t posted_by_tag; /* the older ones again: those of an exact tag */
     plait_list_t posted_wild;       /* and the others */
@@ -103,10 +104,11 @@ struct plait_worker {
     plait_list_t eps;
     plait_multimap_t eps_by_ordinal;
     plait_list_t sessions;
+    plait_status_t loss; /* of closed sessions that are gone, for the next flush */
     plait_list_t peers;
     plait_multimap_t peers_by_id;
     plait_list_t configs;
-    unsigned config_count;
+
     plait_list_t listeners;
     plait_list_t requests;
     unsigned request_count;
@@ -125,6 +127,7 @@ struct plait_worker {
     plait_bytes_t offer; /* within the address */
     plait_thread_mode_t thread_mode;
     pthread_mutex_t lock;
+    pthread_t armer; /* the thread that armed last */
     struct plait_thread *thread;
 };
 

@@ -5,7 +5,8 @@ EXTRA_test_gtest_core_test_SOURCES = \
     test/gtest/core/frames.cc \
     test/gtest/core/handshake.cc \
     test/gtest/core/raw_peer.cc \
-    test/gtest/core/referral.cc
+    test/gtest/core/referral.cc \
+    test/gtest/core/schedules.cc
 test_gtest_core_test_SOURCES = test/gtest/core/raw_peer.h \
     src/base/multimap.c src/base/ranges.c src/base/timer.c
 test_gtest_core_test_CPPFLAGS = $(SUITE_FLAGS)
