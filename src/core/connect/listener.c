@@ -103,12 +103,12 @@ void plait_listener_reap(plait_list_t *link)
     free(listener);
 }
 
-/* A destroyed listener that still holds the port for its sessions. */
-static plait_listener_t *find_remnant(plait_worker_t *worker, const plait_sockaddr_t *sockaddr)
+/* A destroyed listener that still holds the port, for its sessions or until it is reaped. */
+static plait_listener_t *find_remnant(plait_list_t *listeners, const plait_sockaddr_t *sockaddr)
 {
     plait_wire_origin_t wanted = plait_handshake_origin(sockaddr);
 
-    plait_list_for_each (link, &worker->listeners) {
+    plait_list_for_each (link, listeners) {
         plait_listener_t *listener = plait_container_of(link, plait_listener_t, link);
         plait_wire_origin_t held = plait_handshake_origin(&listener->sockaddr);
 
@@ -157,7 +157,8 @@ static plait_status_t obtain(plait_worker_t *worker, const plait_sockaddr_t *soc
     plait_iface_t *iface = NULL;
     plait_status_t status = plait_cm_first(worker, sockaddr, &iface);
 
-    if (status != PLAIT_OK || (*result = find_remnant(worker, sockaddr)) != NULL) {
+    if (status != PLAIT_OK || (*result = find_remnant(&worker->listeners, sockaddr)) != NULL ||
+        (*result = find_remnant(&worker->unused_listeners, sockaddr)) != NULL) {
         return status;
     }
     plait_listener_t *listener = calloc(1, sizeof *listener);

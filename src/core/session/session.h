@@ -166,7 +166,7 @@ plait_ep_t *plait_ep_new(plait_worker_t *worker, plait_ep_origin_t origin, struc
                          uint64_t ordinal);
 void plait_ep_set_peer(plait_ep_t *ep, struct plait_peer *peer);
 
-/* The next endpoint after `after`, or the first, that has this peer and ordinal and has not ended.
+/* The next endpoint after `after`, or the first, that has this peer and ordinal.
  */
 plait_ep_t *plait_ep_find(plait_worker_t *worker, uint64_t peer_id, uint64_t ordinal,
                           plait_ep_t *after);
