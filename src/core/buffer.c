@@ -82,6 +82,18 @@ unsigned plait_buffer_slice(plait_buffer_t *buffer, size_t offset, size_t *lengt
     return count;
 }
 
+void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length)
+{
+    plait_buffer_t ahead = *buffer;
+
+    for (size_t done = 0; buffer->layout == PLAIT_LAYOUT_IOV && done < length;) {
+        struct iovec piece = piece_at(&ahead, offset + done, length - done);
+
+        __builtin_prefetch(piece.iov_base);
+        done += piece.iov_len;
+    }
+}
+
 size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length)
 {
     if (buffer->layout == PLAIT_LAYOUT_CODEC) {

@@ -62,6 +62,9 @@ static inline plait_status_t plait_buffer_init(plait_buffer_t *buffer, const voi
 unsigned plait_buffer_slice(plait_buffer_t *buffer, size_t offset, size_t *length,
                             struct iovec *iov, unsigned capacity);
 
+/* Has the pages of scattered pieces looked up all at once, where a copy would wait for each. */
+void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length);
+
 size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length);
 plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, const uint8_t *from,
                                       size_t length);

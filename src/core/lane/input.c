@@ -3,6 +3,8 @@
 #include "core/connect/connect.h"
 #include "core/session/transfer.h"
 
+#define SINK_PIECES 64 /* a read pays for each that it is offered, and seldom fills more */
+
 static void violate(plait_lane_t *lane, const char *reason)
 {
     if (lane->state == PLAIT_LANE_LIVE) {
@@ -28,6 +30,7 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
         return;
     }
     lane->in.task = task;
+    plait_buffer_prefetch(&task->buffer, chunk.offset, length);
     if (task->stage == PLAIT_STAGE_READING) {
         lane->session->fed = true;
         plait_session_wake(lane->session);
@@ -81,7 +84,8 @@ unsigned plait_lane_sink(plait_uct_lane_t *uct, struct iovec *iov, unsigned capa
     size_t length = lane->in.left;
     plait_task_t *task = capacity > 0 ? pin_sink(lane, &length) : NULL;
 
-    return task != NULL ? plait_buffer_slice(&task->buffer, lane->in.offset, &length, iov, capacity)
+    return task != NULL ? plait_buffer_slice(&task->buffer, lane->in.offset, &length, iov,
+                                             (unsigned)plait_min(capacity, SINK_PIECES))
                         : 0;
 }
 

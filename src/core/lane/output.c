@@ -161,6 +161,7 @@ static size_t copy_chunk(plait_lane_t *lane, plait_task_t *source, size_t length
         return 0;
     }
     length = most - header;
+    plait_buffer_prefetch(&source->buffer, source->ranges.items[0].start, length);
     *(plait_wire_chunk_t *)room = chunk_header(source, length);
     plait_buffer_read(&source->buffer, source->ranges.items[0].start, room + header, length);
     plait_transfer_unpin(source);
@@ -177,6 +178,7 @@ size_t plait_lane_send_chunk(plait_lane_t *lane, plait_task_t *source, size_t li
     if (plait_lane_is_ring(lane)) {
         return copy_chunk(lane, source, length);
     }
+    plait_buffer_prefetch(&source->buffer, next.start, length);
     lane->head = chunk_header(source, length);
     lane->out = (plait_chunk_cursor_t){.task = source, .offset = next.start, .left = length};
     plait_transfer_taken(source, length);
