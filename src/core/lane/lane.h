@@ -59,7 +59,6 @@ struct plait_lane {
         uint64_t delivered;
         uint64_t backlog;
         uint64_t least_rtt;
-        bool ran_dry; /* since the last sample */
     } speed;
 
     /* Handshake. */
