@@ -1,0 +1,109 @@
+/* Starting, killing and destroying the programs of a run. */
+#include "model.h"
+
+namespace sim
+{
+namespace
+{
+
+constexpr unsigned DESK_PORTS = 100;
+
+plait_settings_t draw_settings()
+{
+    plait_settings_t settings{};
+    settings.log.level = world.tracing ? PLAIT_UCT_LOG_DEBUG : PLAIT_UCT_LOG_ERROR;
+    settings.max_lanes = dice.pick({1U, 2U, 4U, 4U});
+    settings.lane_timeout_ns = dice.pick<Time>({0, 0, 20 * PLAIT_MS});
+    settings.peer_timeout_ns = world.peer_timeout;
+    settings.linger_ns = world.peer_timeout / 10;
+    settings.eager_limit = dice.pick<uint64_t>({0, 0, 32, 1000, 1 << 20});
+    settings.unmatched_limit = dice.pick<uint64_t>({0, 64 << 10, 64 << 20});
+    return settings;
+}
+
+void start_worker(Process &process, plait_context_t *context)
+{
+    world.starting = &process;
+    SIM_CHECK(plait_worker_create(context, nullptr, &process.worker) == PLAIT_OK, "%s",
+              plait_last_error());
+    world.processes.push_back(&process);
+    process.running = true;
+    process.rouse();
+}
+
+void write_off(Node &node)
+{
+    for (Side *side : node.sides) {
+        side->excuse();
+        side->peer->doomed = side->peer->doomed || side->peer->connected();
+    }
+    node.gone = true;
+    node.running = node.desk.running = false;
+}
+
+} // namespace
+
+Node &start(const Process &like)
+{
+    const Plenty plenty;
+    Node &node = model.nodes.emplace_back();
+    node.name = like.name;
+    node.slot = like.slot;
+    node.host = like.host;
+    node.port = like.port;
+    node.hidden = like.hidden;
+    node.sleeps = !dice.one_in(4);
+    node.shared = dice.one_in(2);
+    node.settings = draw_settings();
+    node.after_progress = [] {};
+    node.desk = node;
+    node.after_progress = [&node] { poll_ops(node); };
+
+    world.starting = &node;
+    SIM_CHECK(plait_context_create(nullptr, &node.context) == PLAIT_OK, "%s", plait_last_error());
+    start_worker(node, node.context);
+    if (!model.nat && dice.one_in(6)) {
+        node.desk.name += "-desk";
+        node.desk.port += DESK_PORTS;
+        start_worker(node.desk, node.context);
+    }
+    SIM_TRACE("%s starts on host %u%s%s%s", node.name.c_str(), node.host,
+              node.hidden ? ", behind NAT" : "", node.desk.running ? ", with a desk" : "",
+              !node.sleeps  ? ", polling"
+              : node.shared ? ", shared"
+                            : "");
+
+    plait_worker_info_t info{sizeof(info)};
+    plait_worker_query(node.worker, &info);
+    const auto *address = static_cast<const uint8_t *>(info.address);
+    node.address.assign(address, address + info.address_length);
+    set_handlers(node);
+    listen(node);
+    map_region(node);
+    return node;
+}
+
+void kill(Node &node)
+{
+    SIM_TRACE("FAULT %s is killed", node.name.c_str());
+    model.faults++;
+    write_off(node);
+    network.kill(&node);
+    network.kill(&node.desk);
+}
+
+void destroy(Node &node)
+{
+    SIM_TRACE("%s destroys its worker", node.name.c_str());
+    write_off(node);
+    plait_traffic_info_t traffic{sizeof(traffic)};
+    for (unsigned i = 0; plait_worker_traffic(node.worker, i, &traffic) == PLAIT_OK; i++) {
+        model.replays += traffic.counters.replays;
+    }
+    plait_worker_destroy(node.desk.worker);
+    plait_worker_destroy(node.worker);
+    node.worker = nullptr;
+    poll_ops(node);
+}
+
+} // namespace sim
