@@ -206,7 +206,8 @@ typedef struct plait_uct_ops {
     void (*health)(plait_uct_lane_t *lane, plait_uct_health_t *health);
 
     /* A lane takes data in one of two ways. As a stream: `send` takes what it can without blocking
-     * and keeps no pointer. After a short count, `writable` or `failed` follows. */
+     * and keeps no pointer; with nothing unacknowledged, it must take at least 16 KiB. After a
+     * short count, `writable` or `failed` follows. */
     size_t (*send)(plait_uct_lane_t *lane, const struct iovec *iov, unsigned count);
 
     /* Or as frames, built in the lane's own memory. `reserve` gives 8-aligned room for at least

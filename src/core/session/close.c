@@ -51,7 +51,8 @@ void plait_close_advance(plait_session_t *session)
     }
     if (session->sending == PLAIT_SENDING_SHUT && session->peer_closed &&
         session->records.acked >= session->bye_seq && !session->records.ack_due &&
-        session->outgoing == 0) {
+        session->outgoing == 0 &&
+        (session->records.carrier == NULL || !session->records.carrier->blocked)) {
         plait_session_end(session, PLAIT_ERR_CLOSED, "both ends have closed");
     }
 }
