@@ -45,11 +45,12 @@ perftest() {
 
 part_perftest() {
     local program test counter options
+    [ -n "${NEWER_UCX-}" ] || echo "skipped $PLAIT_TLS  a newer UCX's programs: NEWER_UCX is not set"
     for program in $(ucx_tools ucx_perftest); do
         while read -r test counter options; do
             [ -z "$quick" ] || [ -z "$options" ] || continue
             # shellcheck disable=SC2086 # one word for each option
-            accept "$program $test $options" "$counter" '^ +200 ' \
+            accept "$program $test${options:+ $options}" "$counter" '^ +200 ' \
                 perftest "$program" 200 -t "$test" $options
         done <<END
 $(printf '%s tag\n' tag_lat tag_bw tag_sync_lat tag_sync_bw)
