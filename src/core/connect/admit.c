@@ -246,13 +246,15 @@ static void place(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_byte
     lane->dial.slot = (uint8_t)lane->slot;
 }
 
-/* This side may have sent on its own dial already, which the peer has yet to see confirmed. */
+/* This side may have sent on its own dial already, which the peer has yet to see confirmed. But
+ * the peer may also dial because nothing that it sends there arrives, so this does not last. */
 static bool is_crossed(const plait_session_t *session, unsigned slot)
 {
     const plait_lane_t *own = session->slots[slot].lane;
 
     return plait_lane_map_has(plait_session_healthy(session), slot) && own->path != NULL &&
-           !own->heard;
+           !own->heard &&
+           plait_clock() - own->since < session->worker->settings->peer_timeout_ns / 4;
 }
 
 void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,

@@ -158,6 +158,10 @@ static bool is_settled(const plait_session_t *session, uint32_t flags)
     if (session->one_sided > 0 || flush_target(session, flags) > session->records.confirmed) {
         return false;
     }
+    /* The fault is for an earlier flush, if one is still in the queue. */
+    if (session->fault != PLAIT_OK && session->barriers > 0) {
+        return false;
+    }
     /* A client's flush is also how it waits for the listener's decision. */
     return (flags & PLAIT_OP_ONE_SIDED) != 0 ||
            (plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) &&
