@@ -575,6 +575,10 @@ PLAIT_API plait_status_t plait_stream_send(plait_ep_t *ep, const void *data, siz
 PLAIT_API plait_status_t plait_stream_recv(plait_ep_t *ep, void *data, size_t length,
                                            const plait_op_params_t *params, plait_op_t *op);
 
+/* Takes the oldest waiting bytes out of the stream without copying them, or returns NULL. They come
+ * from one send. The caller releases the message, which is like a kept one. */
+PLAIT_API plait_message_t *plait_stream_claim(plait_ep_t *ep);
+
 /* ---- Memory ---- */
 
 enum {

@@ -192,3 +192,33 @@ plait_status_t plait_stream_recv(plait_ep_t *ep, void *data, size_t length,
     plait_worker_leave(ep->worker);
     return status;
 }
+
+static plait_message_t *claim(plait_session_t *session, plait_letter_t *letter)
+{
+    plait_message_t *message = &letter->message;
+
+    if (letter->charged) {
+        letter->charged = false;
+        plait_credit_release(session, PLAIT_ACCOUNT_STREAM, message->length);
+    }
+    message->length -= letter->offset;
+    if (letter->offset > 0) {
+        memmove(letter->bytes, letter->bytes + letter->offset, message->length);
+    }
+    session->stream_bytes -= message->length;
+    plait_list_remove(&letter->call.link);
+    plait_letter_hold(letter);
+    return message;
+}
+
+plait_message_t *plait_stream_claim(plait_ep_t *ep)
+{
+    plait_worker_enter(ep->worker);
+    plait_session_t *session = ep->session;
+    plait_message_t *message = session != NULL && !plait_list_empty(&session->stream)
+                                   ? claim(session, plait_letter_at(session->stream.next))
+                                   : NULL;
+
+    plait_worker_leave(ep->worker);
+    return message;
+}
