@@ -56,7 +56,6 @@ struct ucp_worker {
     LIST_HEAD(, shim_handler) handlers;
     const plait_message_t *offered; /* kept for the running handler, which has not yet used it */
     size_t am_alignment;
-    void *stream_buffer; /* the last one that ucp_stream_data_release() gave back */
     uint64_t client_id;
     uint64_t tally[SHIM_TALLY_KINDS];
     char name[UCP_ENTITY_NAME_MAX];

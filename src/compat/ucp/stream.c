@@ -1,11 +1,6 @@
 /* Streams. */
 #include "compat/ucp/request.h"
 
-#include <stdlib.h>
-
-/* The most that ucp_stream_recv_data_nb() hands out at once. */
-#define PIECE_SIZE ((size_t)64 * 1024)
-
 static size_t bytes_waiting(ucp_ep_h ep)
 {
     plait_ep_info_t info = PLAIT_INIT(info);
@@ -60,41 +55,22 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
     return shim_post_end(&post, status);
 }
 
-static ucs_status_ptr_t take_piece(ucp_ep_h ep, size_t *length)
-{
-    ucp_worker_h worker = ep->worker;
-    plait_op_t op;
-
-    if (worker->stream_buffer == NULL && (worker->stream_buffer = malloc(PIECE_SIZE)) == NULL) {
-        return shim_pointer(UCS_ERR_NO_MEMORY);
-    }
-    void *piece = worker->stream_buffer;
-    plait_status_t status = plait_stream_recv(ep->native, piece, PIECE_SIZE, NULL, &op);
-    if (status == PLAIT_PENDING) {
-        plait_op_cancel(&op);
-    }
-    if (op.length == 0) {
-        return shim_pointer(status < PLAIT_OK ? shim_status(status) : UCS_OK);
-    }
-    worker->stream_buffer = NULL;
-    *length = op.length;
-    return piece;
-}
-
+/* A piece never spans two sends: ucx_perftest, for one, would lose the excess and wait for ever. */
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 {
-    shim_lock(ep->worker);
-    ucs_status_ptr_t piece = bytes_waiting(ep) > 0 ? take_piece(ep, length) : NULL;
-    shim_unlock(ep->worker);
-    return piece;
+    const plait_message_t *piece = plait_stream_claim(ep->native);
+
+    if (piece == NULL) {
+        return NULL;
+    }
+    *length = piece->length;
+    return (void *)piece->data;
 }
 
 void ucp_stream_data_release(ucp_ep_h ep, void *data)
 {
-    shim_lock(ep->worker);
-    free(ep->worker->stream_buffer);
-    ep->worker->stream_buffer = data;
-    shim_unlock(ep->worker);
+    (void)ep;
+    plait_message_release(plait_message_of(data));
 }
 
 ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_eps, size_t max_eps,

@@ -85,7 +85,6 @@ void ucp_worker_destroy(ucp_worker_h worker)
     shim_handlers_free(worker);
     shim_listeners_free(worker);
     shim_eps_free(worker);
-    free(worker->stream_buffer);
     free(worker);
 }
 

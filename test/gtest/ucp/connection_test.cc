@@ -299,7 +299,7 @@ TEST_P(ucp, a_client_is_served_by_another_worker_while_the_listeners_stands_stil
     ucp_worker_destroy(door);
 }
 
-TEST_P(ucp, a_stream_is_polled_and_read_in_whole_elements_or_as_it_comes)
+TEST_P(ucp, a_stream_is_polled_and_read_in_whole_elements_or_one_send_at_a_time)
 {
     ucp_ep_h back = far.connect(near.address());
     ucp_stream_poll_ep_t ready = {};
@@ -308,16 +308,26 @@ TEST_P(ucp, a_stream_is_polled_and_read_in_whole_elements_or_as_it_comes)
 
     EXPECT_EQ(nullptr, ucp_stream_recv_data_nb(back, &length));
     ok(wait(ucp_stream_send_nbx(ep, "0123456789", 10, &defaults)));
+    ok(wait(ucp_stream_send_nbx(ep, "next", 4, &defaults)));
+    send({}, 1);
+    await_arrival(1);
     await([&] { return ucp_stream_worker_poll(far.worker, &ready, 1, 0) == 1; });
     EXPECT_EQ(back, ready.ep);
 
     EXPECT_EQ(nullptr,
-              ucp_stream_recv_nb(back, words, 3, ucp_dt_make_contig(4), nullptr, &length, 0));
+              ucp_stream_recv_nb(back, words, 2, ucp_dt_make_contig(4), nullptr, &length, 0));
     EXPECT_EQ("01234567", std::string(words, length));
     void *rest = ucp_stream_recv_data_nb(back, &length);
     ASSERT_TRUE(UCS_PTR_IS_PTR(rest));
     EXPECT_EQ("89", std::string(static_cast<char *>(rest), length));
     ucp_stream_data_release(back, rest);
+
+    ok(wait(ucp_stream_send_nbx(ep, "!", 1, &defaults)));
+    send({}, 2);
+    await_arrival(2);
+    EXPECT_EQ(nullptr,
+              ucp_stream_recv_nb(back, words, 3, ucp_dt_make_contig(4), nullptr, &length, 0));
+    EXPECT_EQ("next", std::string(words, length));
 }
 
 /* ---- plait_run ---- */
