@@ -8,4 +8,7 @@
 /* Kept out of a hot caller, which then saves fewer registers. */
 #define PLAIT_APART __attribute__((noinline))
 
+#define plait_likely(condition) __builtin_expect((condition), 1)
+#define plait_unlikely(condition) __builtin_expect((condition), 0)
+
 #endif

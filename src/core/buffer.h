@@ -2,6 +2,7 @@
 #ifndef PLAIT_CORE_BUFFER_H
 #define PLAIT_CORE_BUFFER_H
 
+#include "base/compiler.h"
 #include <plait/plait.h>
 #include <string.h>
 
@@ -72,7 +73,7 @@ plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, con
 /* memcpy, without the call for one word, which it stores only once, and safe for NULL with zero. */
 static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
 {
-    if (length == 8) {
+    if (plait_likely(length == 8)) {
         memcpy(to, from, 8);
     } else if (length > 0) {
         memcpy(to, from, length);
@@ -83,7 +84,7 @@ static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
 static inline size_t plait_buffer_read(plait_buffer_t *buffer, size_t offset, uint8_t *to,
                                        size_t length)
 {
-    if (buffer->layout != PLAIT_LAYOUT_BYTES) {
+    if (plait_unlikely(buffer->layout != PLAIT_LAYOUT_BYTES)) {
         return plait_buffer_read_any(buffer, offset, to, length);
     }
     plait_copy(to, buffer->bytes + offset, length);
@@ -94,7 +95,7 @@ static inline size_t plait_buffer_read(plait_buffer_t *buffer, size_t offset, ui
 static inline plait_status_t plait_buffer_write(plait_buffer_t *buffer, size_t offset,
                                                 const uint8_t *from, size_t length)
 {
-    if (buffer->layout != PLAIT_LAYOUT_BYTES || offset + length > buffer->length) {
+    if (plait_unlikely(buffer->layout != PLAIT_LAYOUT_BYTES || offset + length > buffer->length)) {
         return plait_buffer_write_any(buffer, offset, from, length);
     }
     plait_copy(buffer->bytes + offset, from, length);

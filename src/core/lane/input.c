@@ -230,7 +230,7 @@ bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t lengt
     plait_frame_t frame;
 
     lane->counters->bytes_received += length;
-    if (lane->heard && lane->partial == NULL && lane->in.left == 0) {
+    if (plait_likely(lane->heard && lane->partial == NULL && lane->in.left == 0)) {
         while (lane->state == PLAIT_LANE_LIVE && length >= sizeof frame) {
             frame = read_header(data);
             if (!is_record_sized(&frame) || frame.length > length) {

@@ -11,6 +11,7 @@ plait_lane_t *plait_lane_create(plait_iface_t *iface, plait_lane_state_t state)
 
     if (lane != NULL) {
         lane->iface = iface;
+        iface->worker->lanes_changed |= iface->lane_count++ == 0;
         lane->ops = &iface->component->ops;
         lane->counters = &iface->handshakes;
         lane->state = PLAIT_LANE_CLOSED;
@@ -66,6 +67,7 @@ void plait_lane_free(plait_lane_t *lane)
     if (lane->partial != NULL) {
         plait_pool_put(&lane->iface->worker->block_pool, lane->partial);
     }
+    lane->iface->worker->lanes_changed |= --lane->iface->lane_count == 0;
     free(lane->spill);
     free(lane);
 }

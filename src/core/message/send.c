@@ -289,7 +289,7 @@ static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t k
         return plait_op_end(op, params, status, 0);
     }
     plait_worker_enter(ep->worker);
-    status = send_at_once(ep, kind, tag, header, &payload, params->flags, op != NULL)
+    status = plait_likely(send_at_once(ep, kind, tag, header, &payload, params->flags, op != NULL))
                  ? plait_op_end(op, params, PLAIT_OK, 0)
                  : send_later(ep, kind, tag, header, &payload, params, op);
     plait_worker_leave(ep->worker);

@@ -76,14 +76,16 @@ static PLAIT_HOT bool take(plait_session_t *session, const plait_lane_t *lane,
     plait_records_t *records = &session->records;
     int32_t ahead = (int32_t)(frame->seq - (uint32_t)(records->executed + 1));
 
-    if (ahead != 0 || frame->type == PLAIT_FRAME_ACK ||
-        session->sending == PLAIT_SENDING_ABANDONED || session->status != PLAIT_OK) {
+    if (plait_unlikely(ahead != 0 || frame->type == PLAIT_FRAME_ACK ||
+                       session->sending == PLAIT_SENDING_ABANDONED ||
+                       session->status != PLAIT_OK)) {
         return pass_over(session, lane, *frame, ahead);
     }
     if (frame->type >= PLAIT_FRAME_TYPES || records->kept > KEPT_LIMIT ||
         !plait_records_on_ack(session, frame->ack, true) ||
-        !(frame->type == PLAIT_RECORD_TAG ? plait_message_on_tag(session, body)
-                                          : handlers[frame->type](session, frame, body))) {
+        !(plait_likely(frame->type == PLAIT_RECORD_TAG)
+              ? plait_message_on_tag(session, body)
+              : handlers[frame->type](session, frame, body))) {
         return false;
     }
     records->executed += session->status == PLAIT_OK;

@@ -115,8 +115,8 @@ static PLAIT_APART uint8_t *begin_for_stream(plait_session_t *session, size_t le
 
 PLAIT_HOT uint8_t *plait_record_begin_now(plait_session_t *session, size_t length)
 {
-    return session->records.ring != NULL ? begin_in_ring(&session->records, length)
-                                         : begin_for_stream(session, length);
+    return plait_likely(session->records.ring != NULL) ? begin_in_ring(&session->records, length)
+                                                       : begin_for_stream(session, length);
 }
 
 void plait_records_make_way(plait_session_t *session, size_t length)
@@ -137,18 +137,15 @@ PLAIT_HOT void plait_record_end(plait_session_t *session, uint8_t *body, size_t 
                                 plait_frame_type_t type, unsigned flags, unsigned aux)
 {
     plait_records_t *records = &session->records;
-    plait_frame_t *frame = (plait_frame_t *)(body - sizeof *frame);
+    plait_wire_word_t *header = (plait_wire_word_t *)(body - sizeof(plait_frame_t));
     uint64_t seq = ++records->numbered;
 
-    length += sizeof *frame;
-    *frame = (plait_frame_t){.length = (uint32_t)length,
-                             .type = (uint8_t)type,
-                             .flags = (uint8_t)flags,
-                             .aux = (uint16_t)aux,
-                             .seq = (uint32_t)seq,
-                             .ack = (uint32_t)records->executed};
+    length += sizeof(plait_frame_t);
+    /* The fields of plait_frame_t, as two stores where there would be six. */
+    header[0].value = length | (uint64_t)type << 32 | (uint64_t)flags << 40 | (uint64_t)aux << 48;
+    header[1].value = (uint32_t)seq | records->executed << 32;
     records->owed = 0;
-    if (records->in_ring) {
+    if (plait_likely(records->in_ring)) {
         records->written = seq;
         plait_lane_commit(records->ring, length);
         return;

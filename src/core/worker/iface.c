@@ -93,12 +93,6 @@ static plait_status_t open_iface(plait_worker_t *worker, const plait_module_t *m
                                                         iface->device_count, &iface->uct, &reason);
 
     if (status == PLAIT_OK) {
-        struct plait_polled *polled = worker->polled;
-
-        while (polled->progress != NULL) {
-            polled++;
-        }
-        *polled = (struct plait_polled){module->component->ops.progress, iface->uct};
         return PLAIT_OK;
     }
     iface->uct = NULL;
@@ -143,6 +137,21 @@ void plait_ifaces_close(plait_worker_t *worker)
         free(iface->devices);
     }
     free(worker->ifaces);
+}
+
+void plait_ifaces_review(plait_worker_t *worker)
+{
+    struct plait_polled *polled = worker->polled;
+
+    for (unsigned i = 0; i < worker->iface_count; i++) {
+        const plait_iface_t *iface = &worker->ifaces[i];
+
+        if (iface->lane_count > 0 && iface->component->ops.progress != NULL) {
+            *polled++ = (struct plait_polled){iface->component->ops.progress, iface->uct};
+        }
+    }
+    polled->progress = NULL;
+    worker->lanes_changed = false;
 }
 
 plait_iface_t *plait_iface_find(plait_worker_t *worker, const char *name)

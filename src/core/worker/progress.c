@@ -52,7 +52,7 @@ static PLAIT_HOT unsigned settle(plait_worker_t *worker)
 {
     unsigned work = plait_list_empty(&worker->awake) ? 0 : serve_awake(worker);
 
-    if (has_remains(worker)) {
+    if (plait_unlikely(has_remains(worker))) {
         plait_worker_reap(worker);
     }
     return work;
@@ -64,6 +64,15 @@ static PLAIT_APART unsigned poll_system(plait_worker_t *worker)
     worker->now = plait_clock();
     unsigned work = plait_poller_poll(worker->poller);
 
+    for (unsigned i = 0; i < worker->iface_count; i++) {
+        const plait_iface_t *iface = &worker->ifaces[i];
+
+        if (iface->lane_count == 0 && iface->uct != NULL &&
+            iface->component->ops.progress != NULL) {
+            work += iface->component->ops.progress(iface->uct);
+        }
+    }
+
     return work + plait_timers_run(&worker->timers, worker->now);
 }
 
@@ -73,10 +82,14 @@ PLAIT_HOT unsigned plait_worker_turn(plait_worker_t *worker)
     uint64_t tick = plait_clock_coarse();
 
     worker->round++;
+    if (plait_unlikely(worker->lanes_changed)) {
+        plait_ifaces_review(worker);
+    }
     for (const struct plait_polled *polled = worker->polled; polled->progress != NULL; polled++) {
         work += polled->progress(polled->uct);
     }
-    if (worker->poll_now || worker->now < worker->poll_until || tick != worker->tick) {
+    if (plait_unlikely(worker->poll_now || worker->now < worker->poll_until ||
+                       tick != worker->tick)) {
         worker->tick = tick;
         work += poll_system(worker);
     }

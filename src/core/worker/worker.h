@@ -20,6 +20,7 @@ typedef struct plait_iface {
     plait_uct_iface_t *uct; /* NULL if it would not open */
     plait_uct_device_t *devices;
     unsigned device_count;
+    unsigned lane_count;
     plait_counters_t past;       /* of sessions that are gone */
     plait_counters_t handshakes; /* of lanes before they are live, which are not reported */
     uint64_t direct_bytes;
@@ -45,8 +46,9 @@ typedef enum plait_worker_phase {
 struct plait_worker {
     bool locked; /* whether `lock` is used */
     bool poll_now;
-    bool armed;   /* the application may be asleep */
-    bool stirred; /* the progress thread has worked since the application last armed */
+    bool lanes_changed; /* since `polled` was made */
+    bool armed;         /* the application may be asleep */
+    bool stirred;       /* the progress thread has worked since the application last armed */
     bool closing;
     plait_worker_phase_t phase;
     uint64_t round; /* counts progress calls */
@@ -70,7 +72,8 @@ struct plait_worker {
     plait_iface_t *ifaces;
     unsigned iface_count;
     unsigned self_index;
-    /* Those with a progress function, up to a NULL one. */
+    /* Those with lanes and a progress function, up to a NULL one. The others get progress only when
+     * the descriptors are polled. */
     struct plait_polled {
         unsigned (*progress)(plait_uct_iface_t *iface);
         plait_uct_iface_t *uct;
@@ -133,14 +136,14 @@ struct plait_worker {
 
 static inline void plait_worker_enter(plait_worker_t *worker)
 {
-    if (worker->locked) {
+    if (plait_unlikely(worker->locked)) {
         pthread_mutex_lock(&worker->lock);
     }
 }
 
 static inline void plait_worker_leave(plait_worker_t *worker)
 {
-    if (worker->locked) {
+    if (plait_unlikely(worker->locked)) {
         pthread_mutex_unlock(&worker->lock);
     }
 }
@@ -148,7 +151,7 @@ static inline void plait_worker_leave(plait_worker_t *worker)
 /* Progress is needed, for a reason that no descriptor will report. */
 static inline void plait_worker_rouse(plait_worker_t *worker)
 {
-    if (worker->armed) {
+    if (plait_unlikely(worker->armed)) {
         worker->armed = false;
         plait_poller_signal(worker->poller);
     }
@@ -177,6 +180,8 @@ void plait_worker_warn(plait_worker_t *worker, const char *format, ...) PLAIT_PR
 /* iface.c */
 plait_status_t plait_ifaces_open(plait_worker_t *worker);
 void plait_ifaces_close(plait_worker_t *worker);
+
+void plait_ifaces_review(plait_worker_t *worker);
 
 /* The open transport of this name, or NULL. */
 plait_iface_t *plait_iface_find(plait_worker_t *worker, const char *name);
