@@ -9,6 +9,7 @@
 #define CROWDED_YIELD_NS (2 * PLAIT_US)
 
 #define SLICE_NS (500 * PLAIT_US)
+#define RIVAL_NS (20 * PLAIT_MS) /* between slow yields that show a lasting rival */
 #define SPIN_BEFORE_NAP_NS (20 * PLAIT_US)
 #define NAP_FACTOR 16 /* times the length of a slow yield, spent napping instead */
 #define MAX_NAPPING_NS (100 * PLAIT_MS)
@@ -130,8 +131,12 @@ static bool give_way(plait_worker_t *worker)
 
     uint64_t away = plait_clock() - began;
 
+    /* One slow yield may be any passing process. */
     if (away > SLICE_NS) {
-        worker->nap_until = began + away + plait_min(NAP_FACTOR * away, MAX_NAPPING_NS);
+        if (began < worker->preempted_at + RIVAL_NS) {
+            worker->nap_until = began + away + plait_min(NAP_FACTOR * away, MAX_NAPPING_NS);
+        }
+        worker->preempted_at = plait_max(began + away, worker->nap_until);
     }
     worker->poll_now |= napping;
     return away > CROWDED_YIELD_NS;

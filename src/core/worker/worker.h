@@ -58,7 +58,8 @@ struct plait_worker {
     unsigned idle_limit;
     uint64_t idle_since; /* the first rest since there was work, or zero */
     uint64_t nap_until;
-    uint64_t poll_until; /* a handshake's next packet is likely before this */
+    uint64_t preempted_at; /* or the end of the naps that followed */
+    uint64_t poll_until;   /* a handshake's next packet is likely before this */
     unsigned sleepers;
 
     plait_list_t awake; /* sessions with work to do */
