@@ -38,9 +38,11 @@ report() {
 
 # perf FILTER ARGUMENT...: runs plait_perf, checks which transport it used, and filters its results.
 perf() {
-    timeout --foreground $RUN_LIMIT "$build/plait_perf" --json --quiet "${@:2}" |
-        jq -r --arg tls "$tls" "if (.lanes | max_by(.bytes_sent).transport) == \$tls
-            then .results | $1 else error(\"plait_perf did not use \" + \$tls) end"
+    # Not a pipe: jq takes a core for long enough, as it starts, to spoil a measurement.
+    local json
+    json=$(timeout --foreground $RUN_LIMIT "$build/plait_perf" --json --quiet "${@:2}")
+    jq -r --arg tls "$tls" "if (.lanes | max_by(.bytes_sent).transport) == \$tls
+        then .results | $1 else error(\"plait_perf did not use \" + \$tls) end" <<<"$json"
 }
 
 # ---- ucx_perftest ----
