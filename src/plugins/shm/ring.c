@@ -72,6 +72,16 @@ static inline const uint8_t *find_frame(const shm_cell_t *cell, const uint8_t *d
     return line * SHM_LINE + *length <= SHM_WIDE ? data + line * SHM_LINE : NULL;
 }
 
+static inline void prefetch_to_write(const shm_cell_t *cell)
+{
+#ifdef __x86_64__
+    /* The builtin gives a read prefetch unless the whole build targets newer processors. */
+    __asm__("prefetchw %0" : : "m"(*cell));
+#else
+    __builtin_prefetch(cell, 1);
+#endif
+}
+
 /* ---- Reading ---- */
 
 /* The line stays in this core's cache: the writer reads it only when it has run out of room. */
@@ -97,6 +107,10 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
         return 1;
     }
 
+    /* In an exchange an answer follows, and its line can be on the way while it is worked out. */
+    if (lane->writer.next != lane->writer.burst_from) {
+        prefetch_to_write(&lane->writer.cells[lane->writer.next % SHM_CELLS]);
+    }
     lane->writer.burst_from = lane->writer.next;
     do {
         uint64_t header = __atomic_load_n(&reader->cell->header, __ATOMIC_RELAXED);
@@ -240,16 +254,6 @@ uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most)
 
     writer->line = SHM_IN_CELL;
     return writer->cells[writer->next % SHM_CELLS].frame;
-}
-
-static inline void prefetch_to_write(const shm_cell_t *cell)
-{
-#ifdef __x86_64__
-    /* The builtin gives a read prefetch unless the whole build targets newer processors. */
-    __asm__("prefetchw %0" : : "m"(*cell));
-#else
-    __builtin_prefetch(cell, 1);
-#endif
 }
 
 static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
