@@ -113,6 +113,7 @@ static void read_test(perf_options_t *options, char *name)
     if (test != NULL) {
         add_test(options, (uint64_t)(test - perf_tests));
     } else if (strcasecmp(name, "all") == 0) {
+        options->all_tests = true;
         for (uint64_t i = 0; i < perf_test_count; i++) {
             add_test(options, i);
         }
@@ -226,7 +227,7 @@ static void check_test(const perf_options_t *options, const perf_test_t *test)
             cli_die(CLI_USAGE, "%s: a list may hold %s", test->name, cli_size(PERF_MAX_SIZE).text);
         }
     }
-    if (!has_size) {
+    if (!has_size && !options->all_tests) {
         cli_die(CLI_USAGE, "%s needs a size %s", test->name,
                 test->family == PERF_ATOMIC ? "of 4 or 8" : "above 0");
     }

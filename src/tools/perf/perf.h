@@ -83,6 +83,7 @@ typedef struct perf_test {
 typedef struct perf_options {
     uint64_t tests[PERF_MAX_TESTS];
     size_t test_count;
+    bool all_tests; /* then one that takes none of the sizes is left out, and is no mistake */
     uint64_t sizes[PERF_MAX_SIZES];
     size_t size_count;
     perf_plan_t plan; /* what all measurements have in common */

@@ -161,6 +161,14 @@ TEST_F(perf_command, lists_and_units_are_read_as_people_type_them)
               results.names());
 }
 
+TEST_F(perf_command, all_leaves_out_the_tests_that_take_none_of_the_sizes)
+{
+    const Results results({"-t", "all", "-s", "16", "-n", "1", "-b", "2", "-m", "rate"});
+
+    EXPECT_EQ("tag:16 am:16 stream:16 put:16 get:16 put-list:16 put:32 get-list:16 get:32 ",
+              results.names());
+}
+
 TEST_F(perf_command, mistakes_are_named)
 {
     const struct {
