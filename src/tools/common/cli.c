@@ -153,7 +153,7 @@ cli_text_t cli_size(uint64_t bytes)
 static double parse_scaled(const char *text, const unit_t *units)
 {
     char *rest = NULL;
-    double number = strtod(text, &rest);
+    long double number = strtold(text, &rest); /* in a double, 16.1k would not be whole */
 
     if (rest == text || !(number >= 0)) {
         return -1;
@@ -167,7 +167,7 @@ static double parse_scaled(const char *text, const unit_t *units)
     }
     for (; units->name != NULL; units++) {
         if (strlen(units->name) == length && strncasecmp(rest, units->name, length) == 0) {
-            return number * units->scale;
+            return (double)(number * units->scale);
         }
     }
     return -1;
@@ -207,7 +207,8 @@ uint64_t cli_parse_count(const char *option, const char *text, uint64_t min, uin
 
 double cli_parse_seconds(const char *option, const char *text)
 {
-    static const unit_t units[] = {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"min", 60}, {NULL, 0}};
+    static const unit_t units[] = {{"", 1},   {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"sec", 1},
+                                   {"m", 60}, {"min", 60},  {"h", 3600},  {NULL, 0}};
     double value = parse_scaled(text, units);
 
     if (value <= 0 || value > 24 * 3600) {

@@ -153,8 +153,8 @@ TEST_F(perf_command, a_server_refuses_an_impossible_plan)
 TEST_F(perf_command, lists_and_units_are_read_as_people_type_them)
 {
     const Results results({"--tests", " Tag , GET_LIST,", "--sizes", "2:8, 1.5 KiB,1kb", "-n", "1",
-                           "--measure=Latency", "--blocks", "2", "--cpus",
-                           std::to_string(sched_getcpu())});
+                           "--measure=Latency", "--blocks", "2", "--window", "16.1k", "--duration",
+                           "500 us", "--cpus", std::to_string(sched_getcpu())});
 
     EXPECT_EQ("tag:2 tag:4 tag:8 tag:1536 tag:1024 get-list:2 get:4 get-list:4 get:8 "
               "get-list:8 get:16 get-list:1536 get:3072 get-list:1024 get:2048 ",
