@@ -3,7 +3,6 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <signal.h>
@@ -81,14 +80,19 @@ void cli_check(plait_status_t status)
     }
 }
 
-void cli_bad_option(int result, char *const *argv)
+void cli_bad_option(int result, char *const *argv, const struct option *options)
 {
     const char letter[] = {'-', (char)optopt, '\0'};
     const char *word = argv[optind - 1];
-    bool whole = result == ':' || optopt == 0 || (strncmp(word, "--", 2) == 0 && strchr(word, '='));
 
-    cli_die(CLI_USAGE, result == ':' ? "option '%s' needs a value" : "unknown option '%s'",
-            cli_escape(whole ? word : letter).text);
+    for (; options->name != NULL; options++) {
+        if (options->val == optopt) {
+            cli_die(CLI_USAGE, "option '%s' %s", cli_escape(word).text,
+                    result == ':' ? "needs a value" : "takes no value");
+        }
+    }
+    /* Amid several letters, `word` is still the argument before them. */
+    cli_die(CLI_USAGE, "unknown option '%s'", cli_escape(optopt == 0 ? word : letter).text);
 }
 
 void cli_status(const char *line)

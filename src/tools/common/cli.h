@@ -2,6 +2,7 @@
 #ifndef PLAIT_TOOLS_CLI_H
 #define PLAIT_TOOLS_CLI_H
 
+#include <getopt.h>
 #include <plait/plait.h>
 
 /* The tools send each other structures of 64-bit words as they lie in memory. */
@@ -37,7 +38,7 @@ CLI_PRINTF(2) _Noreturn void cli_die(cli_exit_t code, const char *format, ...);
 void cli_check(plait_status_t status);
 
 /* Exits after getopt_long(), given options that start with ':', has returned '?' or ':'. */
-_Noreturn void cli_bad_option(int result, char *const *argv);
+_Noreturn void cli_bad_option(int result, char *const *argv, const struct option *options);
 
 /* Draws a line on the terminal that the next one, or the next message, replaces. */
 void cli_status(const char *line);

@@ -44,7 +44,7 @@ int main(int argc, char **argv)
         case 'V':
             return printf("plait_cp %s\n", plait_version()) < 0;
         default:
-            cli_bad_option(option, argv);
+            cli_bad_option(option, argv, options);
         }
     }
     if (argc - optind != (listen_on != NULL ? 1 : 2)) {

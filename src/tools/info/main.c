@@ -62,7 +62,7 @@ static options_t parse_options(int argc, char **argv)
             fputs(usage, stdout);
             finish(CLI_OK);
         default:
-            cli_bad_option(letter, argv);
+            cli_bad_option(letter, argv, names);
         }
     }
     if (optind < argc) {

@@ -213,7 +213,7 @@ static void read_client_option(perf_options_t *options, int option, char *const 
         options->json = true;
         break;
     default:
-        cli_bad_option(option, argv);
+        cli_bad_option(option, argv, long_options);
     }
 }
 

@@ -186,6 +186,8 @@ TEST_F(perf_command, mistakes_are_named)
         {{"--duration", "nan"}, 2, "not a time"},
         {{"--colour"}, 2, "unknown option '--colour'"},
         {{"-qx"}, 2, "unknown option '-x'"},
+        {{"--sizes=8", "-xq"}, 2, "unknown option '-x'"},
+        {{"--verify=yes"}, 2, "'--verify=yes' takes no value"},
         {{"--listen", "127.0.0.1:0", "--verify"}, 2, "the client says what to measure"},
         {{"127.0.0.1"}, 2, "127.0.0.1"},
         {{"--cpus", "0,1023"}, 1, "CPU 1023"},
