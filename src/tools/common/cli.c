@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <locale.h>
@@ -78,6 +79,27 @@ void cli_check(plait_status_t status)
     if (status < PLAIT_OK) {
         cli_die(CLI_FAILED, "%s", plait_last_error());
     }
+}
+
+void cli_flush(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        cli_die(CLI_FAILED, "cannot write the output: %s", strerror(errno));
+    }
+}
+
+void cli_show_help(const char *usage)
+{
+    (void)fputs(usage, stdout);
+    cli_flush();
+    exit(CLI_OK);
+}
+
+void cli_show_version(void)
+{
+    (void)printf("%s %s\n", program_name, plait_version());
+    cli_flush();
+    exit(CLI_OK);
 }
 
 void cli_bad_option(int result, char *const *argv, const struct option *options)

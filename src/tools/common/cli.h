@@ -37,6 +37,13 @@ CLI_PRINTF(2) _Noreturn void cli_die(cli_exit_t code, const char *format, ...);
 /* Exits with Plait's own explanation if `status` is an error. */
 void cli_check(plait_status_t status);
 
+/* Exits if any of standard output could not be written. */
+void cli_flush(void);
+
+/* The answers to --help and --version. */
+_Noreturn void cli_show_help(const char *usage);
+_Noreturn void cli_show_version(void);
+
 /* Exits after getopt_long(), given options that start with ':', has returned '?' or ':'. */
 _Noreturn void cli_bad_option(int result, char *const *argv, const struct option *options);
 

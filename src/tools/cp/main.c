@@ -2,7 +2,6 @@
 #include "copy.h"
 
 #include <getopt.h>
-#include <stdio.h>
 #include <unistd.h>
 
 static const char usage[] =
@@ -40,9 +39,9 @@ int main(int argc, char **argv)
             copy.peer.quiet = true;
             break;
         case 'h':
-            return fputs(usage, stdout) < 0;
+            cli_show_help(usage);
         case 'V':
-            return printf("plait_cp %s\n", plait_version()) < 0;
+            cli_show_version();
         default:
             cli_bad_option(option, argv, options);
         }

@@ -1,11 +1,9 @@
 /* plait_info: shows the components, devices and settings that a program would get here. */
 #include "tools/common/cli.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
@@ -15,7 +13,7 @@ static const char usage[] =
     "  -d, --devices   components and their devices, with the reason for each that is unused\n"
     "  -c, --config    settings, with their values and where those come from\n"
     "  -j, --json      one JSON object instead of text\n"
-    "  -v, --version   the library's version\n"
+    "  -V, --version   the library's version\n"
     "  -h, --help      this text\n"
     "\n"
     "With neither -d nor -c it shows both.\n"
@@ -27,24 +25,16 @@ typedef struct options {
     bool json;
 } options_t;
 
-static _Noreturn void finish(cli_exit_t code)
-{
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        cli_die(CLI_FAILED, "cannot write the output: %s", strerror(errno));
-    }
-    exit((int)code);
-}
-
 static options_t parse_options(int argc, char **argv)
 {
     static const struct option names[] = {
         {"devices", no_argument, NULL, 'd'}, {"config", no_argument, NULL, 'c'},
-        {"json", no_argument, NULL, 'j'},    {"version", no_argument, NULL, 'v'},
+        {"json", no_argument, NULL, 'j'},    {"version", no_argument, NULL, 'V'},
         {"help", no_argument, NULL, 'h'},    {NULL, 0, NULL, 0}};
     options_t options = {0};
     int letter;
 
-    while ((letter = getopt_long(argc, argv, ":dcjvh", names, NULL)) != -1) {
+    while ((letter = getopt_long(argc, argv, ":dcjvVh", names, NULL)) != -1) {
         switch (letter) {
         case 'd':
             options.devices = true;
@@ -56,11 +46,10 @@ static options_t parse_options(int argc, char **argv)
             options.json = true;
             break;
         case 'v':
-            printf("Plait %s\n", plait_version());
-            finish(CLI_OK);
+        case 'V':
+            cli_show_version();
         case 'h':
-            fputs(usage, stdout);
-            finish(CLI_OK);
+            cli_show_help(usage);
         default:
             cli_bad_option(letter, argv, names);
         }
@@ -186,7 +175,6 @@ static cli_exit_t verdict(void)
     plait_context_t *context = NULL;
 
     if (plait_context_create(&params, &context) != PLAIT_OK) {
-        fflush(stdout);
         cli_say("%s", plait_last_error());
         return CLI_FAILED;
     }
@@ -205,5 +193,6 @@ int main(int argc, char **argv)
     cli_check(plait_context_create(&params, &context));
     (options.json ? print_json : print_text)(context, options);
     plait_context_destroy(context);
-    finish(verdict());
+    cli_flush();
+    return (int)verdict();
 }

@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -274,9 +273,9 @@ void perf_parse_options(perf_options_t *options, int argc, char **argv)
             options->listen = optarg;
             break;
         case 'h':
-            exit(fputs(usage, stdout) < 0);
+            cli_show_help(usage);
         case 'V':
-            exit(printf("plait_perf %s\n", plait_version()) < 0);
+            cli_show_version();
         default:
             read_client_option(options, option, argv);
             leads = true;

@@ -1,19 +1,10 @@
 /* Prints the figures as a table, row by row, or as one JSON document at the end. */
 #include "perf.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #define ROW "%-12s %16s %11s %11s %13s %11s\n"
-
-static void flush_output(void)
-{
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        cli_die(CLI_FAILED, "cannot write the results: %s", strerror(errno));
-    }
-}
 
 void perf_report_heading(void)
 {
@@ -46,7 +37,7 @@ void perf_report_row(json_t *rows, const perf_plan_t *plan, const perf_figures_t
         printf(ROW, test->name, size, cell(latency, 3, latency->median_us).text,
                cell(latency, 3, latency->p99_us).text,
                cell(rate, per_second < 100, per_second).text, cell(rate, 1, mib).text);
-        flush_output();
+        cli_flush();
         return;
     }
 
@@ -122,5 +113,5 @@ void perf_report_end(json_t *rows, const peer_t *peer)
     (void)json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(7));
     json_decref(document);
     (void)putchar('\n');
-    flush_output();
+    cli_flush();
 }

@@ -1,8 +1,10 @@
 /* plait_perf measures every operation, checks data, and refuses or survives what goes wrong. */
 #include "program.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <sched.h>
+#include <unistd.h>
 
 namespace
 {
@@ -199,12 +201,18 @@ TEST_F(perf_command, mistakes_are_named)
     }
 }
 
-TEST_F(perf_command, help_goes_to_standard_output)
+TEST_F(perf_command, help_and_version_go_to_standard_output_alike_in_every_tool)
 {
-    for (const std::string tool : {"plait_perf", "plait_cp"}) {
-        Program program({tool, "--help"});
-        EXPECT_TRUE(program.exits(0));
-        EXPECT_TRUE(contains(program.output(), "Usage: " + tool));
+    const auto fill_disk = [] { dup2(open("/dev/full", O_WRONLY), STDOUT_FILENO); };
+
+    for (const std::string tool : {"plait_perf", "plait_cp", "plait_info"}) {
+        Program help({tool, "--help"});
+        Program version({tool, "-V"});
+        EXPECT_TRUE(help.exits(0));
+        EXPECT_TRUE(version.exits(0));
+        EXPECT_TRUE(contains(help.output(), "Usage: " + tool));
+        EXPECT_EQ(tool + " " + plait_version() + "\n", version.output());
+        EXPECT_TRUE(Program({tool, "-V"}, fill_disk).exits(1, "No space left"));
     }
 }
 
