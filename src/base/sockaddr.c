@@ -105,6 +105,9 @@ plait_status_t plait_sockaddr_parse(const char *text, plait_sockaddr_t *address)
 
     plait_span_t whole = plait_span(text);
     const char *colon = strrchr(text, ':');
+    if (colon == NULL && whole.length > 0 && parse_port(whole, &port)) {
+        return refuse(whole, "a port needs a colon before it, even with no host");
+    }
     if (colon == NULL || strchr(colon, ']') != NULL || plait_span(colon + 1).length == 0) {
         return refuse(whole, "it has no port");
     }

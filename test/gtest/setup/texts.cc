@@ -53,7 +53,8 @@ TEST(socket_address, is_read_as_people_type_it)
 
 TEST(socket_address, needs_a_port_in_range)
 {
-    expect_refused({"", " ", "7000", "node1", "10.0.0.1:", "[::1]", "[::1]7000"}, "no port");
+    expect_refused({"7000", " 0\n"}, "needs a colon");
+    expect_refused({"", " ", "node1", "10.0.0.1:", "[::1]", "[::1]7000"}, "no port");
     expect_refused({":65536", ":-1", ":+1", ":http", ":70 00", ":7000x", ":4294974296", ":0x10"},
                    "from 0 to 65535");
 }

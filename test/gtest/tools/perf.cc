@@ -192,6 +192,7 @@ TEST_F(perf_command, mistakes_are_named)
         {{"--verify=yes"}, 2, "'--verify=yes' takes no value"},
         {{"--listen", "127.0.0.1:0", "--verify"}, 2, "the client says what to measure"},
         {{"127.0.0.1"}, 2, "127.0.0.1"},
+        {{"--listen", "7000"}, 2, "a port needs a colon"},
         {{"--cpus", "0,1023"}, 1, "CPU 1023"},
         {{"--sizes", "1024G"}, 1, "too much of this host's memory"},
     };
