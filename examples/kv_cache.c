@@ -140,7 +140,7 @@ int main(int argc, char **argv)
     example_t example = {0};
     bool decoder = argc == 3 && strcmp(argv[1], "--listen") == 0;
 
-    if (!decoder && argc != 2) {
+    if (!decoder && (argc != 2 || argv[1][0] == '-')) {
         fprintf(stderr, "usage: kv_cache [--listen] HOST:PORT\n");
         return 2;
     }

@@ -35,6 +35,12 @@ TEST_P(examples, the_kv_cache_is_whole_when_its_notice_comes)
     EXPECT_EQ("request 42: 24 pages of 8 layers arrived, 0 bytes wrong\n", decoder.output());
 }
 
+TEST_P(examples, an_option_gets_the_usage)
+{
+    EXPECT_TRUE(Program({"examples/client_server", "--help"}).exits(2, "usage"));
+    EXPECT_TRUE(Program({"examples/kv_cache", "--help"}).exits(2, "usage"));
+}
+
 TEST_P(examples, a_decoder_whose_prefiller_goes_says_so)
 {
     Program decoder({"examples/kv_cache", "--listen", "127.0.0.1:0"});
