@@ -45,6 +45,22 @@ void receive(Side &side, size_t length, bool wait_all)
     posted(op, plait_stream_recv(side.ep, op.data(), op.count(), &op.params, &op.raw));
 }
 
+/* Counts as a receive that ends at once. */
+void claim_stream(Side &side)
+{
+    plait_message_t *message = plait_stream_claim(side.ep);
+    if (message == nullptr) {
+        return;
+    }
+    Op &op = new_op(Kind::STREAM_RECEIVE, *side.node, &side, 0);
+    const auto *bytes = static_cast<const uint8_t *>(message->data);
+    op.content.assign(bytes, bytes + message->length);
+    drop_handle(op);
+    posted(op, PLAIT_OK);
+    op.moved = message->length;
+    plait_message_release(message);
+}
+
 } // namespace
 
 void send_stream(Node &node)
@@ -61,7 +77,10 @@ void send_stream(Node &node)
 
 void receive_stream(Node &node)
 {
-    if (Side *side = open_side(node)) {
+    Side *side = open_side(node);
+    if (side != nullptr && dice.one_in(5)) {
+        claim_stream(*side);
+    } else if (side != nullptr) {
         const size_t length = 1 + payload_length();
         receive(*side, length, dice.one_in(3));
     }
