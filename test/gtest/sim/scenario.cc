@@ -148,6 +148,15 @@ void hold(Lane &lane, Time until)
     until = lane.rail == RING ? std::min(until, world.now + world.peer_timeout / 8) : until;
     SIM_TRACE("FAULT lane %u is held until %.6f", lane.id, seconds(until));
     lane.held_until = std::max(lane.held_until, until);
+    /* Loopback is a host's only path, and a first dial cannot tell a lost answer from a busy peer.
+     */
+    for (Side &side : model.sides) {
+        if (lane.rail == LOOPBACK && until > world.now + world.peer_timeout / 2 &&
+            side.node->slot == lane.process->slot && side.peer->node->host == side.node->host &&
+            !side.peer->had_lane) {
+            side.excuse();
+        }
+    }
     world.after(until - world.now, [&lane] {
         if (lane.peer != nullptr) {
             lane.peer->process->nudge();
