@@ -129,6 +129,20 @@ static plait_status_t first_contact(plait_lane_t *lane, const plait_wire_dial_t 
     return status;
 }
 
+/* A peer that knows the token but not the secret has answered a first HELLO and then lost that
+ * lane. Its answer may never come, so this side dials afresh. */
+static void give_up_greetings(plait_session_t *session)
+{
+    plait_list_for_each (link, &session->joining) {
+        plait_lane_t *lane = plait_lane_at(link);
+
+        if (session->state == PLAIT_SESSION_CONNECTING && lane->state == PLAIT_LANE_GREETING &&
+            plait_clock() - lane->since > session->worker->settings->peer_timeout_ns / 4) {
+            plait_lane_fail(lane, PLAIT_ERR_RESET, "the peer has lost its end");
+        }
+    }
+}
+
 /* Checks the proof, and finds or makes the session. Otherwise returns the refusal. */
 static plait_status_t identify(plait_lane_t *lane, const plait_wire_dial_t *hello,
                                plait_bytes_t packet, plait_bytes_t fields,
@@ -145,7 +159,11 @@ static plait_status_t identify(plait_lane_t *lane, const plait_wire_dial_t *hell
             return PLAIT_ERR_CLOSED;
         }
         lane->key = (*session)->secret;
-        return plait_packet_is_signed(packet, &lane->key) ? PLAIT_OK : PLAIT_ERR_ACCESS;
+        if (plait_packet_is_signed(packet, &lane->key)) {
+            return PLAIT_OK;
+        }
+        give_up_greetings(*session);
+        return PLAIT_ERR_ACCESS;
     }
     if (hello->to != 0) {
         lane->key = worker->secret;

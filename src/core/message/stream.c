@@ -113,7 +113,7 @@ bool plait_stream_on_data(plait_session_t *session, const plait_frame_t *frame, 
         plait_bytes_take(&body, fill(task, body));
         finish_if_satisfied(task);
     }
-    if (body.length == 0 || session->ep->hold == PLAIT_EP_RELEASED) {
+    if (body.length == 0 || !plait_ep_has_reader(session->ep)) {
         return plait_credit_use(session, PLAIT_ACCOUNT_STREAM, length, false);
     }
     plait_letter_t *letter = plait_letter_create(session, 0, length, (plait_bytes_t){0}, true);
