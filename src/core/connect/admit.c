@@ -136,7 +136,7 @@ static void give_up_greetings(plait_session_t *session)
     plait_list_for_each (link, &session->joining) {
         plait_lane_t *lane = plait_lane_at(link);
 
-        if (session->state == PLAIT_SESSION_CONNECTING && lane->state == PLAIT_LANE_GREETING &&
+        if (plait_session_healthy(session) == 0 && lane->state == PLAIT_LANE_GREETING &&
             plait_clock() - lane->since > session->worker->settings->peer_timeout_ns / 4) {
             plait_lane_fail(lane, PLAIT_ERR_RESET, "the peer has lost its end");
         }

@@ -54,7 +54,9 @@ static void handle(plait_worker_t *worker, plait_letter_t *letter)
     bool handled = run_handler(worker, &letter->message);
 
     if (letter->place == PLAIT_LETTER_HANDLED) {
-        plait_letter_free(letter, handled ? PLAIT_OK : PLAIT_ERR_NOT_FOUND);
+        plait_status_t refusal = worker->closing ? PLAIT_ERR_CLOSED : PLAIT_ERR_NOT_FOUND;
+
+        plait_letter_free(letter, handled ? PLAIT_OK : refusal);
     }
     plait_letter_unref(letter);
 }
