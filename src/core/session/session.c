@@ -144,7 +144,7 @@ static void end_tasks(plait_session_t *session, plait_status_t status)
     session->posted_seq = session->lost_work ? UINT64_MAX : session->posted_seq;
     session->blind_seq = lost_access ? UINT64_MAX : session->blind_seq;
     plait_flush_settle(session);
-    if (session->ep->hold == PLAIT_EP_RELEASED && status != PLAIT_ERR_CANCELED) {
+    if (session->ep->hold != PLAIT_EP_HELD && status != PLAIT_ERR_CANCELED) {
         plait_flush_bequeath(session);
     }
     plait_close_finish(session);
