@@ -221,12 +221,18 @@ unsigned plait_poller_poll(plait_poller_t *poller)
     if (poller->alarm <= world.now) {
         poller->alarm = PLAIT_NEVER;
     }
-    const size_t count = poller->watched.size();
-    const size_t first = world.dice.below(count + 1);
+    /* As with epoll, what handlers watch or unwatch meanwhile makes no other descriptor miss its
+     * turn. */
+    const auto &watched = poller->watched;
+    const auto turns = watched;
+    const size_t first = world.dice.below(turns.size() + 1);
     unsigned work = 0;
-    for (size_t i = 0; i < count; i++) {
-        sim::Descriptor *descriptor = poller->watched[(first + i) % poller->watched.size()];
-        work += descriptor->ready() ? descriptor->handler(descriptor, 0) : 0;
+    for (size_t i = 0; i < turns.size(); i++) {
+        sim::Descriptor *descriptor = turns[(first + i) % turns.size()];
+        if (descriptor->ready() &&
+            std::find(watched.begin(), watched.end(), descriptor) != watched.end()) {
+            work += descriptor->handler(descriptor, 0);
+        }
     }
     return work;
 }
@@ -277,6 +283,7 @@ static bool grant()
 {
     if (world.dice.one_in(world.famine_odds)) {
         SIM_TRACE("FAULT an allocation fails");
+        world.refusals++;
         return false;
     }
     world.allocations++;

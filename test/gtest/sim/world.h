@@ -140,6 +140,7 @@ struct World {
     uint64_t scheduled = 0;
     uint64_t steps = 0;
     unsigned famine_odds = 0; /* one allocation in this many fails */
+    uint64_t refusals = 0;    /* so many have */
     long allocations = 0;     /* that the core holds */
 
     void after(Time delay, std::function<void()> action);
