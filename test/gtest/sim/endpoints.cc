@@ -21,7 +21,7 @@ void on_error(plait_ep_t *ep, plait_status_t status, const char *reason, void *u
     side.failed = true;
     poll_ops(*side.node);
     for (const Op *op : side.ops) {
-        SIM_CHECK(op->ended || !op->has_handle || op->canceled,
+        SIM_CHECK(op->ended || !op->has_handle || op->canceled || op->index < side.inherited,
                   "op %u is pending in its error callback", op->id);
     }
     maybe_act_in_callback(*side.node);
@@ -49,7 +49,12 @@ void create_with(Side &side, plait_ep_params_t params)
     params.on_error = on_error;
     params.on_event = on_event;
     params.user = &side;
+    const plait_ep_t *borrowed = side.ep;
     const plait_status_t status = plait_ep_create(side.node->worker, &params, &side.ep);
+    /* An unheld endpoint whose peer has closed drains by itself, and the new one starts afresh. */
+    if (side.ep != borrowed && side.peer->closed) {
+        side.inherited = side.ops.size();
+    }
     SIM_TRACE("%s is %s: %s", side.name.c_str(), params.adopt != nullptr ? "adopted" : "created",
               plait_status_string(status));
     SIM_CHECK(status == PLAIT_OK || side.excused, "%s cannot be created: %s", side.name.c_str(),
@@ -124,9 +129,28 @@ void cover(Op &flush, Side &side)
             op->flush = alone ? &flush : op;
         }
     }
-    if (flush.steady) {
-        side.fenced = side.ops.size();
+}
+
+/* A flush is also a fence, unless it stops early or found no memory to be posted with. */
+bool fences(const Op &flush, uint64_t refusals_before)
+{
+    return flush.steady && world.refusals == refusals_before;
+}
+
+/* A failure is reported once. Why `op` may have failed, if it was for an earlier flush to say. */
+plait_status_t earlier_failure(const Op &op)
+{
+    const auto says_withdrawn = [&op](const Op &flush) {
+        return flush.kind == Kind::FLUSH && flush.status == PLAIT_ERR_WITHDRAWN &&
+               flush.node == op.node && (flush.side == nullptr || flush.side == op.side);
+    };
+    if (op.refusable()) {
+        return PLAIT_ERR_ACCESS;
     }
+    return op.side->peer->forced &&
+                   std::any_of(model.ops.begin() + op.id, model.ops.end(), says_withdrawn)
+               ? PLAIT_ERR_WITHDRAWN
+               : PLAIT_OK;
 }
 
 void flushed(Op &flush, Side &side, size_t count)
@@ -134,11 +158,11 @@ void flushed(Op &flush, Side &side, size_t count)
     for (size_t i = 0; i < count; i++) {
         Op &op = *side.ops[i];
         if (op.one_sided() && !op.has_handle) {
-            const bool applied = op.flush == &flush || !op.refusable();
+            const plait_status_t status = op.flush == &flush ? PLAIT_OK : earlier_failure(op);
             if (!op.ended) {
-                end_op(op, applied ? PLAIT_OK : PLAIT_ERR_ACCESS, PLAIT_EFFECT_MAYBE);
+                end_op(op, status, PLAIT_EFFECT_MAYBE);
             }
-            op.effect = applied && op.status == PLAIT_OK ? PLAIT_EFFECT_DONE : op.effect;
+            op.effect = status == PLAIT_OK && op.status == PLAIT_OK ? PLAIT_EFFECT_DONE : op.effect;
         } else if (op.one_sided() && (op.params.flags & PLAIT_OP_NOTIFY) == 0) {
             SIM_CHECK(op.ended || op.canceled || op.raw.status != PLAIT_PENDING ||
                           op.params.callback != nullptr,
@@ -331,7 +355,10 @@ void flush(Side &side)
             flushed(op, *op.side, op.index);
         }
     };
-    posted(op, plait_ep_flush(side.ep, &op.params, &op.raw));
+    const uint64_t refusals = world.refusals;
+    const plait_status_t status = plait_ep_flush(side.ep, &op.params, &op.raw);
+    side.fenced = fences(op, refusals) ? side.ops.size() : side.fenced;
+    posted(op, status);
 }
 
 void flush_any(Node &node)
@@ -358,7 +385,12 @@ void flush_worker(Node &node)
             }
         }
     };
-    posted(op, plait_worker_flush(node.worker, &op.params, &op.raw));
+    const uint64_t refusals = world.refusals;
+    const plait_status_t status = plait_worker_flush(node.worker, &op.params, &op.raw);
+    for (const auto &[side, count] : covered) {
+        side->fenced = fences(op, refusals) ? count : side->fenced;
+    }
+    posted(op, status);
 }
 
 void close(Side &side, bool force)

@@ -99,6 +99,7 @@ struct Side {
     bool doomed = false;  /* they require it */
 
     std::vector<Op *> ops;
+    size_t inherited = 0;    /* so many of them were posted on an earlier, borrowed endpoint */
     size_t fenced = 0;       /* so many of them are before a fence */
     size_t last_handled = 0; /* one past the last active message that the peer has seen */
     std::vector<Slot *> slots;
