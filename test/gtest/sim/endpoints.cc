@@ -137,32 +137,16 @@ bool fences(const Op &flush, uint64_t refusals_before)
     return flush.steady && world.refusals == refusals_before;
 }
 
-/* A failure is reported once. Why `op` may have failed, if it was for an earlier flush to say. */
-plait_status_t earlier_failure(const Op &op)
-{
-    const auto says_withdrawn = [&op](const Op &flush) {
-        return flush.kind == Kind::FLUSH && flush.status == PLAIT_ERR_WITHDRAWN &&
-               flush.node == op.node && (flush.side == nullptr || flush.side == op.side);
-    };
-    if (op.refusable()) {
-        return PLAIT_ERR_ACCESS;
-    }
-    return op.side->peer->forced &&
-                   std::any_of(model.ops.begin() + op.id, model.ops.end(), says_withdrawn)
-               ? PLAIT_ERR_WITHDRAWN
-               : PLAIT_OK;
-}
-
 void flushed(Op &flush, Side &side, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         Op &op = *side.ops[i];
         if (op.one_sided() && !op.has_handle) {
-            const plait_status_t status = op.flush == &flush ? PLAIT_OK : earlier_failure(op);
+            const bool applied = op.flush == &flush || !op.refusable();
             if (!op.ended) {
-                end_op(op, status, PLAIT_EFFECT_MAYBE);
+                end_op(op, applied ? PLAIT_OK : PLAIT_ERR_ACCESS, PLAIT_EFFECT_MAYBE);
             }
-            op.effect = status == PLAIT_OK && op.status == PLAIT_OK ? PLAIT_EFFECT_DONE : op.effect;
+            op.effect = applied && op.status == PLAIT_OK ? PLAIT_EFFECT_DONE : op.effect;
         } else if (op.one_sided() && (op.params.flags & PLAIT_OP_NOTIFY) == 0) {
             SIM_CHECK(op.ended || op.canceled || op.raw.status != PLAIT_PENDING ||
                           op.params.callback != nullptr,
