@@ -150,8 +150,9 @@ static void detach(plait_task_t *task, plait_status_t status)
     if (task->owned != NULL) {
         free(task->owned);
     }
-    if (unwatched && is_one_sided(task) && session->fault == PLAIT_OK) {
-        session->fault = status;
+    if (unwatched && is_one_sided(task)) {
+        session->fault = session->fault != PLAIT_OK ? session->fault : status;
+        session->withdrawn |= status == PLAIT_ERR_WITHDRAWN;
     }
     session->outgoing -= task->kind <= PLAIT_TASK_FLUSH;
     session->one_sided -= is_one_sided(task);

@@ -119,8 +119,7 @@ static void close_lanes(plait_session_t *session, bool deliver)
 
 static void end_tasks(plait_session_t *session, plait_status_t status)
 {
-    /* A peer that closes by force withdraws the accesses that it was serving. */
-    bool lost_access = session->one_sided > 0 || session->fault == PLAIT_ERR_WITHDRAWN;
+    bool lost_access = session->one_sided > 0 || session->withdrawn;
 
     session->lost_work = !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) ||
                          !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) || lost_access ||

@@ -88,6 +88,7 @@ struct plait_session {
     uint64_t bye_seq;
     plait_status_t fault; /* for the next flush */
     bool lost_work;       /* likewise: it ended with something posted and not acknowledged */
+    bool withdrawn;       /* the peer gave up an access with no op, as a forced close does */
 
     struct plait_letter *assembly; /* what MORE records belong to, or NULL to drop them */
     size_t assembly_left;
