@@ -26,9 +26,17 @@ include src/Makefile.inc
 include src/base/Makefile.inc
 include src/uct/Makefile.inc
 include src/core/Makefile.inc
+include src/core/connect/Makefile.inc
+include src/core/topo/Makefile.inc
 include src/plugins/tcp/Makefile.inc
 include src/plugins/sockcm/Makefile.inc
 include src/plugins/shm/Makefile.inc
+if HAVE_VERBS
+include src/plugins/verbs/Makefile.inc
+endif
+if HAVE_CUDA
+include src/plugins/cuda/Makefile.inc
+endif
 include src/tools/Makefile.inc
 include src/tools/info/Makefile.inc
 if HAVE_UCX

@@ -15,6 +15,7 @@ LT_INIT([disable-static dlopen])
 
 AC_CHECK_LIB([ltdl], [lt_dlopenadvise], [:], [AC_MSG_ERROR([libltdl is missing (Debian: libltdl-dev)])])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([XXHASH], [libxxhash])
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
@@ -22,6 +23,20 @@ AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 AC_CHECK_HEADER([ucp/api/ucp.h], [no_ucx=], [no_ucx="ucp/api/ucp.h is missing (Debian: libucx-dev)"])
 AS_CASE([$PWD], [*" "*], [no_ucx="libtool cannot link it in a folder whose path has a space"])
 AM_CONDITIONAL([HAVE_UCX], [test -z "$no_ucx"])
+
+PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [have_verbs=yes], [have_verbs=no])
+AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
+
+AC_ARG_WITH([cuda],
+    [AS_HELP_STRING([--with-cuda=PREFIX], [where include/cuda.h is @<:@/usr/local/cuda@:>@])],
+    [AS_IF([test "$withval" = yes], [with_cuda=/usr/local/cuda])], [with_cuda=/usr/local/cuda])
+AC_SUBST([CUDA_CFLAGS], ["-isystem $with_cuda/include"])
+have_cuda=no
+AS_IF([test "$with_cuda" != no], [
+    plain_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $CUDA_CFLAGS"
+    AC_CHECK_HEADER([cuda.h], [have_cuda=yes])
+    CPPFLAGS=$plain_CPPFLAGS])
+AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 
 AC_ARG_ENABLE([lto],
     [AS_HELP_STRING([--disable-lto], [link libplait sooner, without optimising across files])])
@@ -32,5 +47,9 @@ AC_OUTPUT
 
 AS_IF([test "$have_gtest" = no],
     [AC_MSG_NOTICE([leaving out the tests: googletest is missing (Debian: libgtest-dev)])])
+AS_IF([test "$have_verbs" = no],
+    [AC_MSG_NOTICE([leaving out rc_verbs and rdmacm: rdma-core is missing (Debian: librdmacm-dev)])])
+AS_IF([test "$have_cuda" = no],
+    [AC_MSG_NOTICE([leaving out GPU memory: cuda.h is missing (see --with-cuda)])])
 AS_IF([test -n "$no_ucx"],
     [AC_MSG_NOTICE([leaving out the UCX compatibility library: $no_ucx])])

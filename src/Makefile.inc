@@ -17,7 +17,7 @@ libplait_la_LIBADD = libplait_core.la
 EXTRA_libplait_la_DEPENDENCIES = src/libplait.map .libs/plait/.dirstamp
 EXTRA_DIST += src/libplait.map
 
-pkginclude_HEADERS = src/api/plait/plait.h src/api/plait/uct.h
+pkginclude_HEADERS = src/api/plait/plait.h src/api/plait/uct.h src/api/plait/uct_rdma.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = plait.pc
 

@@ -41,4 +41,10 @@ include test/gtest/ft/Makefile.inc
 include test/gtest/tools/Makefile.inc
 include test/gtest/sim/Makefile.inc
 include test/gtest/ucp/Makefile.inc
+include test/gtest/gpu/Makefile.inc
+include test/gtest/security/Makefile.inc
+include test/gtest/cluster/Makefile.inc
+if HAVE_VERBS
+include test/gtest/rdma/Makefile.inc
+endif
 endif

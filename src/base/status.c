@@ -26,6 +26,7 @@ static const char *const error_texts[] = {
     [-PLAIT_ERR_VERSION] = "incompatible version",
     [-PLAIT_ERR_PROTOCOL] = "protocol violation",
     [-PLAIT_ERR_LINK_DOWN] = "link down",
+    [-PLAIT_ERR_AUTH] = "authentication failed",
 };
 
 const char *plait_status_string(plait_status_t status)

@@ -18,19 +18,6 @@ libplait_core_la_SOURCES += \
 	src/base/timer.h \
 	src/core/buffer.c \
 	src/core/buffer.h \
-	src/core/connect/admit.c \
-	src/core/connect/config.c \
-	src/core/connect/config.h \
-	src/core/connect/connect.h \
-	src/core/connect/handshake.c \
-	src/core/connect/listener.c \
-	src/core/connect/offer.c \
-	src/core/connect/offer.h \
-	src/core/connect/packet.c \
-	src/core/connect/packet.h \
-	src/core/connect/path.c \
-	src/core/connect/selection.c \
-	src/core/connect/supervise.c \
 	src/core/context.c \
 	src/core/context.h \
 	src/core/lane/input.c \

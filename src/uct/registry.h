@@ -9,15 +9,17 @@
 
 /* The core's own settings. */
 typedef struct plait_settings {
-    plait_log_t log;          /* PLAIT_LOG_LEVEL */
-    unsigned max_lanes;       /* PLAIT_MAX_LANES */
-    uint64_t lane_timeout_ns; /* PLAIT_LANE_TIMEOUT; zero for auto */
-    uint64_t peer_timeout_ns; /* PLAIT_PEER_TIMEOUT */
-    uint64_t linger_ns;       /* PLAIT_LINGER */
-    uint64_t eager_limit;     /* PLAIT_EAGER_LIMIT; zero for auto */
-    uint64_t unmatched_limit; /* PLAIT_UNMATCHED_LIMIT */
-    bool progress_thread;     /* PLAIT_PROGRESS_THREAD */
-    bool yield;               /* PLAIT_YIELD */
+    plait_log_t log;           /* PLAIT_LOG_LEVEL */
+    unsigned max_lanes;        /* PLAIT_MAX_LANES */
+    uint64_t lane_timeout_ns;  /* PLAIT_LANE_TIMEOUT; zero for auto */
+    uint64_t peer_timeout_ns;  /* PLAIT_PEER_TIMEOUT */
+    uint64_t linger_ns;        /* PLAIT_LINGER */
+    uint64_t eager_limit;      /* PLAIT_EAGER_LIMIT; zero for auto */
+    uint64_t unmatched_limit;  /* PLAIT_UNMATCHED_LIMIT */
+    bool progress_thread;      /* PLAIT_PROGRESS_THREAD */
+    bool yield;                /* PLAIT_YIELD */
+    const char *gpu_nics;      /* PLAIT_GPU_NICS */
+    const char *auth_key_file; /* PLAIT_AUTH_KEY_FILE; empty for none */
 } plait_settings_t;
 
 /* A component that is selected and usable. */

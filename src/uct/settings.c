@@ -46,6 +46,12 @@ static const plait_uct_setting_t core_table[PLAIT_SETTING_COUNT] = {
     [PLAIT_SETTING_YIELD] = {"PLAIT_YIELD", "y",
                              "Offer the core to other threads while progress finds nothing to do",
                              .type = PLAIT_UCT_SETTING_BOOL},
+    [PLAIT_SETTING_GPU_NICS] = {"PLAIT_GPU_NICS", "auto",
+                                "Pairs such as 10:1c.0=mlx5_0, where the topology is hidden",
+                                .type = PLAIT_UCT_SETTING_TEXT},
+    [PLAIT_SETTING_AUTH_KEY_FILE] = {"PLAIT_AUTH_KEY_FILE", "",
+                                     "A file with a key that both sides must hold",
+                                     .type = PLAIT_UCT_SETTING_TEXT},
     [PLAIT_SETTING_PLUGIN_PATH] = {"PLAIT_PLUGIN_PATH", "",
                                    "Folders of modules, separated by colons, that come first",
                                    .type = PLAIT_UCT_SETTING_TEXT},
@@ -184,6 +190,8 @@ plait_status_t plait_settings_read_core(plait_registry_t *registry, const char *
         .unmatched_limit = known[PLAIT_SETTING_UNMATCHED_LIMIT].number,
         .progress_thread = known[PLAIT_SETTING_PROGRESS_THREAD].number != 0,
         .yield = known[PLAIT_SETTING_YIELD].number != 0,
+        .gpu_nics = known[PLAIT_SETTING_GPU_NICS].text,
+        .auth_key_file = known[PLAIT_SETTING_AUTH_KEY_FILE].text,
     };
     return check_filters(known);
 }

@@ -43,7 +43,7 @@ extern "C" {
 #define PLAIT_MAX_HEADER 4096      /* bytes in an active message's header */
 #define PLAIT_MAX_BLOCKS (1 << 22) /* blocks in a list */
 #define PLAIT_MAX_ADDRESS 7168     /* bytes in a worker address */
-#define PLAIT_MAX_KEY 256          /* bytes in a packed remote key */
+#define PLAIT_MAX_KEY 768          /* bytes in a packed remote key */
 #define PLAIT_MAX_GREETING 256     /* bytes that a client can show to a listener */
 #define PLAIT_NAME_SIZE 32         /* a transport's or device's name, with its terminator */
 #define PLAIT_SOCKADDR_TEXT 80     /* a formatted socket address, with its terminator */
@@ -75,7 +75,8 @@ typedef enum plait_status {
     PLAIT_ERR_RESTARTED = -20,   /* another worker has taken the place of the one meant */
     PLAIT_ERR_VERSION = -21,     /* the peer or module speaks an incompatible version */
     PLAIT_ERR_PROTOCOL = -22,    /* the peer sent something that no Plait would */
-    PLAIT_ERR_LINK_DOWN = -23    /* a lane's device lost its link */
+    PLAIT_ERR_LINK_DOWN = -23,   /* a lane's device lost its link */
+    PLAIT_ERR_AUTH = -24         /* the two sides do not hold the same PLAIT_AUTH_KEY_FILE */
 } plait_status_t;
 
 /* A short, static description of any value. */
@@ -156,7 +157,7 @@ PLAIT_API plait_status_t plait_context_setting(const plait_context_t *context, u
 typedef struct plait_device_info {
     size_t size;
     const char *component;
-    const char *kind;   /* "transport" or "cm"; "unknown" if the module did not load */
+    const char *kind;   /* "transport", "cm" or "memory"; "unknown" if the module did not load */
     const char *device; /* NULL in the entry for the component itself, which comes first */
     const char *detail; /* a component's file, or a device's address */
     const char *reason; /* why it is not used, or NULL if it is */
@@ -166,6 +167,29 @@ typedef struct plait_device_info {
  * plait_context_setting(). */
 PLAIT_API plait_status_t plait_context_device(const plait_context_t *context, unsigned index,
                                               plait_device_info_t *info);
+
+/* ---- Topology. It is read when first needed, and what these give lives as long as the context. */
+
+typedef struct plait_nic_info {
+    const char *bus_id; /* "0000:10:1b.0" */
+    const char *name;
+    const char *distance; /* "switch", "root", "numa", "system" or "unknown" */
+    bool rdma;
+} plait_nic_info_t;
+
+typedef struct plait_gpu_info {
+    size_t size;
+    const char *bus_id;
+    const plait_nic_info_t *const *nics; /* in order of preference, up to a NULL one */
+} plait_gpu_info_t;
+
+/* Describes GPU number `index`, by bus id, or returns PLAIT_ERR_NOT_FOUND past the last. Needs no
+ * driver. Any other error means that the topology could not be read. */
+PLAIT_API plait_status_t plait_context_gpu(plait_context_t *context, unsigned index,
+                                           plait_gpu_info_t *info);
+
+/* Gives the tree of NUMA nodes, bridges, GPUs and NICs, drawn as lines of text. */
+PLAIT_API plait_status_t plait_context_topology(plait_context_t *context, const char **tree);
 
 /* ---- Operations ---- */
 
@@ -182,7 +206,7 @@ typedef struct plait_op {
     uint64_t tag;  /* a tagged receive: the sender's tag */
     size_t length; /* a receive: the bytes stored. A stream send: the bytes taken */
     void *user;
-    uint64_t opaque[44];
+    uint64_t opaque[48];
 } plait_op_t;
 
 /* Plait does not touch `op` again once this starts. */
@@ -206,8 +230,9 @@ typedef enum plait_layout {
 } plait_layout_t;
 
 typedef enum plait_memory_type {
-    PLAIT_MEMORY_AUTO,
-    PLAIT_MEMORY_HOST /* the only kind that is supported */
+    PLAIT_MEMORY_AUTO, /* found from the address */
+    PLAIT_MEMORY_HOST,
+    PLAIT_MEMORY_CUDA /* PLAIT_ERR_UNSUPPORTED without a driver; not for atomics or codecs */
 } plait_memory_type_t;
 
 enum {
@@ -591,7 +616,10 @@ typedef struct plait_region_params {
     size_t size;
     void *address; /* with `allocate`: NULL for anywhere, or a free, page-aligned address */
     size_t length;
-    bool allocate;   /* zeroed memory that peers on this host access directly */
+    bool allocate; /* zeroed memory that peers on this host access directly */
+    /* Puts are written by an RDMA device, with no progress here. In exchange, after a lane failure
+     * the same bytes may be written again until the put or its flush completes. */
+    bool direct;
     uint32_t access; /* what peers may do: PLAIT_ACCESS_*, or zero for everything */
     plait_memory_type_t memory_type;
 } plait_region_params_t;

@@ -96,6 +96,9 @@ typedef struct plait_uct_lane {
     char device[PLAIT_NAME_SIZE];
     plait_sockaddr_t local;
     plait_sockaddr_t remote;
+    /* Likewise, on a lane that takes uct_rdma.h's work: its domain, and the id of the peer's. */
+    struct plait_uct_domain *domain;
+    uint32_t peer_domain;
 } plait_uct_lane_t;
 
 typedef struct plait_uct_listener {
@@ -140,6 +143,9 @@ struct plait_uct_host {
     const plait_uct_value_t *settings; /* in the order of the component's table */
     uint64_t worker_id;
     uint64_t peer_timeout_ns; /* probe an idle lane several times within this */
+    /* What uct_rdma.h's `start` made for this context. A connection manager gets its transport's.
+     */
+    struct plait_uct_fabric *fabric;
 
     /* A peer has opened a lane, to the iface or to `listener`. On false, free the lane. */
     bool (*accepted)(plait_uct_host_t *host, plait_uct_lane_t *lane,
@@ -154,6 +160,8 @@ struct plait_uct_host {
      * call `landed` straight after the read, even with a length of zero. */
     unsigned (*sink)(plait_uct_lane_t *lane, struct iovec *iov, unsigned capacity);
     void (*landed)(plait_uct_lane_t *lane, size_t length);
+    /* The lane's oldest `count` pieces of uct_rdma.h's work have succeeded. */
+    void (*completed)(plait_uct_lane_t *lane, unsigned count);
     /* The lane is broken, and all input that can still be had was delivered. Once per lane. A dial
      * that found nothing listening gives PLAIT_ERR_REFUSED, which the core takes as a sign of the
      * peer's death; one with no route gives PLAIT_ERR_UNREACHABLE. */
@@ -250,7 +258,8 @@ typedef struct plait_uct_ops {
 
 typedef enum plait_uct_kind {
     PLAIT_UCT_TRANSPORT,
-    PLAIT_UCT_CM
+    PLAIT_UCT_CM,
+    PLAIT_UCT_MEMORY
 } plait_uct_kind_t;
 
 typedef struct plait_uct_component {
@@ -267,6 +276,8 @@ typedef struct plait_uct_component {
     const plait_uct_setting_t *settings;
     unsigned setting_count;
     plait_uct_ops_t ops;
+    const struct plait_uct_rdma_ops *rdma;     /* uct_rdma.h: optional, for a transport */
+    const struct plait_uct_memory_ops *memory; /* uct_memory.h: all that a memory type has */
 } plait_uct_component_t;
 
 /* The one symbol that a module exports. */

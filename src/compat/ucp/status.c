@@ -30,6 +30,7 @@ static const ucs_status_t errors[] = {
     [-PLAIT_ERR_VERSION] = UCS_ERR_UNSUPPORTED,
     [-PLAIT_ERR_PROTOCOL] = UCS_ERR_IO_ERROR,
     [-PLAIT_ERR_LINK_DOWN] = UCS_ERR_UNREACHABLE,
+    [-PLAIT_ERR_AUTH] = UCS_ERR_REJECTED,
 };
 
 ucs_status_t shim_error(plait_status_t status)

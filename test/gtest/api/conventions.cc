@@ -7,7 +7,7 @@
 TEST(conventions, every_status_has_a_description_of_its_own)
 {
     std::set<std::string> descriptions;
-    for (int status = PLAIT_ERR_LINK_DOWN - 1; status <= PLAIT_PENDING; status++) {
+    for (int status = PLAIT_ERR_AUTH - 1; status <= PLAIT_PENDING; status++) {
         const std::string description = plait_status_string(static_cast<plait_status_t>(status));
         EXPECT_FALSE(description.empty());
         EXPECT_TRUE(descriptions.insert(description).second) << description;

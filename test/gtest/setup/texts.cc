@@ -85,7 +85,7 @@ TEST(socket_address, that_is_unset_can_be_printed)
 TEST(status_text, differs_for_each_status)
 {
     Strings seen = {plait_status_string(static_cast<plait_status_t>(PLAIT_PENDING + 1))};
-    for (int value = PLAIT_ERR_LINK_DOWN; value <= PLAIT_PENDING; value++) {
+    for (int value = PLAIT_ERR_AUTH; value <= PLAIT_PENDING; value++) {
         const std::string text = plait_status_string(static_cast<plait_status_t>(value));
         EXPECT_EQ(0, std::count(seen.begin(), seen.end(), text)) << text;
         seen.push_back(text);

@@ -1,0 +1,14 @@
+libplait_core_la_SOURCES += \
+	src/core/connect/admit.c \
+	src/core/connect/config.c \
+	src/core/connect/config.h \
+	src/core/connect/connect.h \
+	src/core/connect/handshake.c \
+	src/core/connect/listener.c \
+	src/core/connect/offer.c \
+	src/core/connect/offer.h \
+	src/core/connect/packet.c \
+	src/core/connect/packet.h \
+	src/core/connect/path.c \
+	src/core/connect/selection.c \
+	src/core/connect/supervise.c
