@@ -25,11 +25,17 @@ plait_status_t plait_context_create(const plait_context_params_t *user_params,
         free(context);
         return status;
     }
+    plait_random_init(&context->random);
+    status = plait_auth_load(&context->auth, &context->registry.settings);
+    if (status != PLAIT_OK) {
+        plait_registry_close(&context->registry);
+        free(context);
+        return status;
+    }
     pthread_rwlockattr_init(&attributes);
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
     pthread_rwlock_init(&context->region_lock, &attributes);
     pthread_rwlockattr_destroy(&attributes);
-    plait_random_init(&context->random);
     context->id = plait_random_id(&context->random);
     plait_multimap_init(&context->regions_by_id);
     plait_list_init(&context->regions);
@@ -46,6 +52,7 @@ void plait_context_destroy(plait_context_t *context)
     plait_multimap_cleanup(&context->regions_by_id);
     pthread_rwlock_destroy(&context->region_lock);
     plait_registry_close(&context->registry);
+    plait_auth_wipe(&context->auth);
     free(context);
 }
 

@@ -4,11 +4,13 @@
 
 #include "base/multimap.h"
 #include "base/random.h"
+#include "core/connect/auth.h"
 #include "uct/registry.h"
 #include <pthread.h>
 
 struct plait_context {
     plait_registry_t registry;
+    plait_auth_t auth;
     uint64_t id;
 
     /* Held for reading while a peer's access touches a region, so that an unmap waits it out. */

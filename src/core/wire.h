@@ -19,7 +19,9 @@ typedef enum plait_packet_kind {
     PLAIT_PACKET_HELLO,
     PLAIT_PACKET_ACCEPT,
     PLAIT_PACKET_CONFIRM,
-    PLAIT_PACKET_REFUSE
+    PLAIT_PACKET_REFUSE,
+    PLAIT_PACKET_KNOCK, /* these two come before HELLO, between holders of a shared key */
+    PLAIT_PACKET_CHALLENGE
 } plait_packet_kind_t;
 
 /* The same in every version. */
@@ -51,7 +53,9 @@ typedef enum plait_field_type {
     PLAIT_FIELD_ORIGIN,
     PLAIT_FIELD_GREETING,
     PLAIT_FIELD_REGION,
-    PLAIT_FIELD_SHARED /* a transport's key to allocated memory; NAME has the transport */
+    PLAIT_FIELD_SHARED, /* a transport's key to allocated memory; NAME has the transport */
+    PLAIT_FIELD_NONCE,
+    PLAIT_FIELD_VOUCHER /* SHARED, hashed with the shared key */
 } plait_field_type_t;
 
 typedef struct PLAIT_WIRE plait_wire_worker {

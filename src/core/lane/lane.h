@@ -68,7 +68,9 @@ struct plait_lane {
     plait_listener_t *listener;
     plait_wire_dial_t dial; /* as this end sends it */
     plait_secret_t key;
-    bool owes_offer; /* the dialler does not know this worker yet */
+    plait_secret_t seal; /* the shared key, with the nonces so far mixed in */
+    bool challenged;     /* both are */
+    bool owes_offer;     /* the dialler does not know this worker yet */
     char remote_device[PLAIT_NAME_SIZE];
 };
 

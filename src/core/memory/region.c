@@ -93,6 +93,11 @@ static void publish(plait_region_t *region, const char *sharer)
         plait_packet_add(&packet, PLAIT_FIELD_SHARED, region->shared->key,
                          sizeof region->shared->key);
     }
+    if (region->shared != NULL && context->auth.required) {
+        plait_secret_t voucher = plait_auth_voucher(&context->auth, region->shared->key);
+
+        plait_packet_add(&packet, PLAIT_FIELD_VOUCHER, &voucher, sizeof voucher);
+    }
     region->packed_length = packet.length;
 }
 

@@ -16,6 +16,16 @@ static bool may_share(const plait_ep_t *ep, const char *transport)
     return ep->peer == NULL || ep->origin == PLAIT_EP_SELF;
 }
 
+static bool is_vouched(const plait_ep_t *ep, plait_bytes_t fields,
+                       const uint8_t key[PLAIT_UCT_KEY_SIZE])
+{
+    plait_secret_t ours = plait_auth_voucher(&ep->worker->context->auth, key);
+    plait_secret_t theirs;
+
+    plait_field_read(plait_fields_find(fields, PLAIT_FIELD_VOUCHER), &theirs, sizeof theirs);
+    return plait_secret_equal(&ours, &theirs);
+}
+
 /* Where this fails, the region is reached through records like any other. */
 static void attach(plait_ep_t *ep, plait_bytes_t fields, plait_rkey_t *rkey)
 {
@@ -28,6 +38,7 @@ static void attach(plait_ep_t *ep, plait_bytes_t fields, plait_rkey_t *rkey)
 
     if (iface != NULL && iface->component->ops.attach != NULL && may_share(ep, name) &&
         plait_field_read(plait_fields_find(fields, PLAIT_FIELD_SHARED), key, sizeof key) &&
+        is_vouched(ep, fields, key) &&
         iface->component->ops.attach(key, rkey->facts.length,
                                      rkey->facts.access != PLAIT_ACCESS_READ,
                                      &mapped) == PLAIT_OK) {

@@ -1,6 +1,9 @@
 /* Starting, killing and destroying the programs of a run. */
 #include "model.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 namespace sim
 {
 namespace
@@ -8,9 +11,19 @@ namespace
 
 constexpr unsigned DESK_PORTS = 100;
 
+std::string make_key_file()
+{
+    const std::string key = "the key of a simulated cluster";
+    const int fd = memfd_create("key", MFD_CLOEXEC);
+    SIM_CHECK(write(fd, key.data(), key.size()) > 0, "cannot write a key file");
+    return "/proc/self/fd/" + std::to_string(fd);
+}
+
 plait_settings_t draw_settings()
 {
+    static const std::string key_file = make_key_file();
     plait_settings_t settings{};
+    settings.auth_key_file = model.keyed ? key_file.c_str() : "";
     settings.log.level = world.tracing ? PLAIT_UCT_LOG_DEBUG : PLAIT_UCT_LOG_ERROR;
     settings.max_lanes = dice.pick({1U, 2U, 4U, 4U});
     settings.lane_timeout_ns = dice.pick<Time>({0, 0, 20 * PLAIT_MS});

@@ -326,6 +326,7 @@ std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
     model = Model();
     dice.state = Dice{seed}.next();
     world.tracing = tracing;
+    model.keyed = seed % 3 == 2;
     try {
         Scenario().run();
     } catch (const Violation &violation) {
