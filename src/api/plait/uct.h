@@ -64,7 +64,10 @@ typedef struct plait_uct_value {
 /* ---- Devices ---- */
 
 enum {
-    PLAIT_UCT_DEVICE_HOST_ONLY = 1 << 0 /* reaches only devices with the same `network` */
+    PLAIT_UCT_DEVICE_HOST_ONLY = 1 << 0, /* reaches only devices with the same `network` */
+    /* No route leads to it, and `network` does not tell which link it is on. It is used only if no
+     * other selected device leaves the host, and is dialled from each such device in turn. */
+    PLAIT_UCT_DEVICE_LINK_ONLY = 1 << 1
 };
 
 /* One address of one device. Entries may share a name; a pair of names gets one lane. */
