@@ -12,5 +12,7 @@ libplait_core_la_SOURCES += \
 	src/core/connect/packet.c \
 	src/core/connect/packet.h \
 	src/core/connect/path.c \
+	src/core/connect/path.h \
 	src/core/connect/selection.c \
-	src/core/connect/supervise.c
+	src/core/connect/supervise.c \
+	src/core/connect/verdict.c

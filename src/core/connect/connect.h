@@ -3,44 +3,10 @@
 #define PLAIT_CORE_CONNECT_H
 
 #include "core/connect/config.h"
-#include "core/session/session.h"
+#include "core/connect/path.h"
 
 #define PLAIT_MAX_STRANGERS 1024 /* lanes that have not said HELLO; the oldest makes way */
 #define PLAIT_MAX_REQUESTS 16384 /* clients that the application has not answered */
-
-/* How sure it is that a path leads to the peer, and so that a refusal there means its death. */
-typedef enum plait_trust {
-    PLAIT_TRUST_NONE,
-    PLAIT_TRUST_INBOUND, /* only the peer has dialled it; a firewall may bar the way back */
-    PLAIT_TRUST_CONFIRMED
-} plait_trust_t;
-
-/* One way to dial the peer. A routed slot has several, and any other slot one. */
-typedef struct plait_path {
-    plait_iface_t *iface;            /* NULL through the session's CM */
-    const plait_uct_device_t *local; /* NULL for any route */
-    plait_uct_device_t remote;       /* unused through a CM */
-    unsigned slot;                   /* PLAIT_SLOT_NONE through a CM */
-    plait_lane_t *dial;
-    plait_trust_t trust;
-    unsigned failures;
-    uint64_t tried_at;
-    uint64_t next_try;
-    plait_status_t verdict; /* of the last dial since a lane was live */
-    char *reason;
-} plait_path_t;
-
-typedef struct plait_paths {
-    uint64_t silence;     /* time without a sign of the peer, while this worker made progress */
-    uint64_t checked_at;  /* when that was last counted */
-    uint64_t due_at;      /* and when it was meant to be next */
-    uint64_t refused_at;  /* when all inbound paths were first seen refusing */
-    uint64_t next_launch; /* staggers a race */
-    bool last_chance;
-    bool had_lane;
-    unsigned count;
-    plait_path_t items[]; /* best first; a client's CM comes last */
-} plait_paths_t;
 
 /* What a session made through a listener has besides. */
 typedef struct plait_cm_end {
@@ -58,28 +24,6 @@ static inline const plait_peer_t *plait_session_referral(const plait_session_t *
 {
     return session->cm != NULL ? session->cm->acceptor : NULL;
 }
-
-/* path.c */
-
-/* Makes the session's paths anew for its configuration. No dial may be in flight. */
-bool plait_paths_build(plait_session_t *session);
-void plait_paths_free(plait_session_t *session);
-
-/* The listener's port does not lead to the worker that accepted. */
-void plait_paths_drop_cm(plait_session_t *session);
-void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now);
-void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_status_t why,
-                       const char *reason);
-
-/* A lane has finished its handshake; a live lane is gone. */
-void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane);
-void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_status_t why);
-
-/* What the dials say of a peer with no live lane: PLAIT_OK while there is hope. */
-plait_status_t plait_paths_judge(plait_session_t *session, uint64_t now);
-
-/* Ends the session with each path's verdict in its reason. */
-void plait_paths_give_up(plait_session_t *session, plait_status_t status);
 
 /* supervise.c */
 void plait_supervise(plait_timer_t *timer);
