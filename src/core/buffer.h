@@ -6,8 +6,23 @@
 #include <plait/plait.h>
 #include <string.h>
 
+struct link_map;
+typedef struct plait_gpu plait_gpu_t;
+typedef struct plait_window plait_window_t;
+
+/* Contiguous bytes on a GPU. A layout of their own keeps them off the paths of plain bytes. */
+enum {
+    PLAIT_LAYOUT_GPU = PLAIT_LAYOUT_CODEC + 1
+};
+
+/* One on a GPU must not be copied once it has been accessed, and must be settled unless its only
+ * access was a read of all of it or a write at offset zero. */
 typedef struct plait_buffer {
-    plait_layout_t layout;
+    uint8_t layout; /* a plait_layout_t, or the one above */
+    /* These three and `windows` are valid only with `gpu`. */
+    bool behind;     /* copies to the GPU may be running */
+    int16_t failure; /* the status of the first copy that failed */
+    uint32_t ahead;  /* the last window that was read ahead */
     size_t length;
     union {
         uint8_t *bytes;
@@ -22,7 +37,27 @@ typedef struct plait_buffer {
             size_t base;
         };
     };
+    plait_gpu_t *gpu; /* NULL for host memory; of an iovec, that of its first entry on a GPU */
+    plait_window_t *windows;
 } plait_buffer_t;
+
+/* What this points at is NULL while the process cannot have GPU memory. */
+extern struct link_map *const *plait_gpu_alarm __attribute__((visibility("hidden")));
+
+static inline bool plait_gpu_is_possible(void)
+{
+    return __atomic_load_n(__atomic_load_n(&plait_gpu_alarm, __ATOMIC_RELAXED), __ATOMIC_RELAXED) !=
+           NULL;
+}
+
+bool plait_gpu_owns(const void *address) __attribute__((cold));
+
+/* Whether the CPU may touch an address that was posted with this type. */
+static inline bool plait_is_host(const void *address, plait_memory_type_t type)
+{
+    return type <= PLAIT_MEMORY_HOST && (plait_likely(!plait_gpu_is_possible()) ||
+                                         type == PLAIT_MEMORY_HOST || !plait_gpu_owns(address));
+}
 
 /* One type serves buffers that are read and buffers that are written, as struct iovec does. */
 static inline void *plait_unconst(const void *pointer)
@@ -41,6 +76,29 @@ static inline plait_buffer_t plait_buffer_of_bytes(const void *data, size_t leng
         .layout = PLAIT_LAYOUT_BYTES, .length = length, .state = plait_unconst(data)};
 }
 
+/* Contiguous bytes of `gpu`, or of the host if that is NULL. */
+static inline plait_buffer_t plait_buffer_on(plait_gpu_t *gpu, const void *data, size_t length)
+{
+    return (plait_buffer_t){.layout = gpu != NULL ? PLAIT_LAYOUT_GPU : PLAIT_LAYOUT_BYTES,
+                            .length = length,
+                            .state = plait_unconst(data),
+                            .gpu = gpu};
+}
+
+/* Whether it is one piece of memory, on the host or on a GPU. */
+static inline bool plait_buffer_is_contiguous(const plait_buffer_t *buffer)
+{
+    return buffer->layout == PLAIT_LAYOUT_IOV
+               ? buffer->length > 0 && buffer->iov[0].iov_len == buffer->length
+               : buffer->layout != PLAIT_LAYOUT_CODEC;
+}
+
+/* Where a buffer that has no codec starts. */
+static inline uint8_t *plait_buffer_address(const plait_buffer_t *buffer)
+{
+    return buffer->layout == PLAIT_LAYOUT_IOV ? (uint8_t *)buffer->iov[0].iov_base : buffer->bytes;
+}
+
 plait_status_t plait_buffer_init_any(plait_buffer_t *buffer, const void *data, size_t length,
                                      const plait_op_params_t *params);
 
@@ -49,19 +107,33 @@ static inline plait_status_t plait_buffer_init(plait_buffer_t *buffer, const voi
                                                size_t length, const plait_op_params_t *params)
 {
     if (params->layout != PLAIT_LAYOUT_BYTES || data == NULL ||
-        params->memory_type > PLAIT_MEMORY_HOST) {
+        params->memory_type > PLAIT_MEMORY_HOST || plait_unlikely(plait_gpu_is_possible())) {
         return plait_buffer_init_any(buffer, data, length, params);
     }
     buffer->layout = PLAIT_LAYOUT_BYTES;
     buffer->length = length;
     buffer->state = plait_unconst(data);
+    buffer->gpu = NULL;
     return PLAIT_OK;
 }
 
-/* Describes a part of a buffer that has no codec. Returns the entries used, and lowers `*length`
- * if they ran out. */
+/* Describes a part of a buffer that has no codec, by its own addresses. Returns the entries used,
+ * and lowers `*length` if they ran out. */
+unsigned plait_buffer_pieces(plait_buffer_t *buffer, size_t offset, size_t *length,
+                             struct iovec *iov, unsigned capacity);
+
+/* Likewise, as memory that the CPU may read, or with `room` write. For a GPU's buffer that is
+ * pinned memory: no entries mean that a copy has failed, and otherwise plait_buffer_used() must
+ * follow before any other access. */
 unsigned plait_buffer_slice(plait_buffer_t *buffer, size_t offset, size_t *length,
                             struct iovec *iov, unsigned capacity);
+unsigned plait_buffer_room(plait_buffer_t *buffer, size_t offset, size_t *length, struct iovec *iov,
+                           unsigned capacity);
+void plait_buffer_used(plait_buffer_t *buffer, size_t length);
+
+/* Waits for a GPU's copies, after which nothing touches the buffer, and says whether all of them
+ * worked. Without `keep`, writes that have not left for the GPU are dropped. */
+plait_status_t plait_buffer_settle(plait_buffer_t *buffer, bool keep);
 
 /* Has the pages of scattered pieces looked up all at once, where a copy would wait for each. */
 void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length);
@@ -91,7 +163,7 @@ static inline size_t plait_buffer_read(plait_buffer_t *buffer, size_t offset, ui
     return length;
 }
 
-/* Drops what lies past the buffer's end. Only a codec can fail. */
+/* Drops what lies past the buffer's end. Only a codec or a GPU can fail. */
 static inline plait_status_t plait_buffer_write(plait_buffer_t *buffer, size_t offset,
                                                 const uint8_t *from, size_t length)
 {

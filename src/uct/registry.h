@@ -37,7 +37,8 @@ typedef struct plait_registry {
     unsigned transport_count;
     plait_module_t cms[PLAIT_MAX_COMPONENTS]; /* in the order of PLAIT_CM */
     unsigned cm_count;
-    struct plait_catalog *catalog; /* everything, used or not */
+    const struct plait_uct_memory_ops *memory; /* of the first usable memory type, or NULL */
+    struct plait_catalog *catalog;             /* everything, used or not */
 } plait_registry_t;
 
 /* `overrides` and `inspect` are as in plait_context_params_t. Sets the last error. */

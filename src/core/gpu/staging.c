@@ -1,0 +1,265 @@
+/* Moving GPU memory through windows of pinned memory, so that copies overlap with the network.
+ *
+ * Reading keeps a few windows ahead of the reader. Writing fills a window and sends it off without
+ * waiting. Several lanes may each be at work in a window of their own. A window goes back to its
+ * GPU's pool as soon as it is used up, so a transfer that only waits holds none. */
+#include "base/minmax.h"
+#include "core/gpu/gpu.h"
+#include <stdlib.h>
+
+#define READ_AHEAD 2     /* windows */
+#define MOST_HELD 12     /* by one buffer */
+#define MOST_WINDOWS 128 /* of one GPU; beyond it, a window is lent for one access only */
+#define RESTING 2        /* spare windows whose copies are given time to finish */
+#define PIECES 64        /* of one call to the module */
+
+struct plait_window {
+    plait_list_t link;    /* while it is spare */
+    plait_window_t *next; /* in its buffer, the last used first */
+    plait_uct_pinned_t *pinned;
+    size_t start;  /* the buffer's offset of its first byte */
+    size_t length; /* what it holds, or has room for */
+    size_t used;
+    bool to_gpu;
+    bool busy; /* a copy may still be running */
+    bool lent;
+};
+
+static bool check(plait_buffer_t *buffer, plait_status_t status, const plait_uct_reason_t *reason)
+{
+    if (status != PLAIT_OK && buffer->failure == PLAIT_OK) {
+        buffer->failure = (int16_t)status;
+        plait_log(buffer->gpu->log, PLAIT_UCT_LOG_WARN, "cannot copy memory of GPU %s: %s",
+                  buffer->gpu->uct->bus_id, reason->text);
+    }
+    return status == PLAIT_OK;
+}
+
+static bool await(plait_buffer_t *buffer, plait_window_t *window)
+{
+    plait_uct_reason_t reason;
+    bool busy = window->busy;
+
+    window->busy = false;
+    return !busy || check(buffer, buffer->gpu->ops->wait(window->pinned, &reason), &reason);
+}
+
+/* ---- The pool ---- */
+
+/* These two need the GPU's lock. */
+
+static plait_status_t grow(plait_gpu_t *gpu, plait_window_t **result, plait_uct_reason_t *reason)
+{
+    plait_window_t *window = calloc(1, sizeof *window);
+    plait_status_t status =
+        window != NULL ? gpu->ops->allocate(gpu->uct, PLAIT_WINDOW_SIZE, &window->pinned, reason)
+                       : PLAIT_ERR_NO_MEMORY;
+
+    if (status != PLAIT_OK) {
+        free(window);
+        return status;
+    }
+    gpu->window_count++;
+    *result = window;
+    return PLAIT_OK;
+}
+
+static plait_window_t *pop_spare(plait_gpu_t *gpu)
+{
+    plait_window_t *window = plait_container_of(gpu->spare.next, plait_window_t, link);
+
+    plait_list_remove(&window->link);
+    gpu->spare_count--;
+    return window;
+}
+
+/* An idle window, or NULL. One that is not `needed` is given only while there are plenty. */
+static plait_window_t *take(plait_buffer_t *buffer, bool needed)
+{
+    plait_gpu_t *gpu = buffer->gpu;
+    plait_uct_reason_t reason = {"no memory"};
+    plait_status_t status = PLAIT_OK;
+    plait_window_t *window = NULL;
+
+    pthread_mutex_lock(&gpu->lock);
+    bool scarce = gpu->window_count - gpu->spare_count + RESTING >= MOST_WINDOWS;
+
+    if (needed || !scarce) {
+        if (gpu->spare_count <= (gpu->window_count < MOST_WINDOWS ? RESTING : 0)) {
+            status = grow(gpu, &window, &reason);
+        }
+        window = window == NULL && gpu->spare_count > 0 ? pop_spare(gpu) : window;
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    if (window == NULL) {
+        check(buffer, needed ? status : PLAIT_OK, &reason);
+        return NULL;
+    }
+    await(buffer, window);
+    window->lent = scarce;
+    window->used = 0;
+    return window;
+}
+
+static void give_back(plait_gpu_t *gpu, plait_window_t *window)
+{
+    pthread_mutex_lock(&gpu->lock);
+    plait_list_append(&gpu->spare, &window->link);
+    gpu->spare_count++;
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+void plait_staging_cleanup(plait_gpu_t *gpu)
+{
+    plait_list_for_each (link, &gpu->spare) {
+        plait_window_t *window = plait_container_of(link, plait_window_t, link);
+
+        gpu->ops->release(window->pinned);
+        free(window);
+    }
+}
+
+/* ---- A buffer's windows ---- */
+
+static void start_copy(plait_buffer_t *buffer, plait_window_t *window, size_t length)
+{
+    for (size_t done = 0; done < length && buffer->failure == PLAIT_OK;) {
+        struct iovec pieces[PIECES];
+        plait_uct_reason_t reason;
+        size_t step = length - done;
+        unsigned count = plait_buffer_pieces(buffer, window->start + done, &step, pieces, PIECES);
+
+        window->busy = true;
+        buffer->behind |= window->to_gpu;
+        check(buffer,
+              buffer->gpu->ops->copy(window->pinned, done, pieces, count, window->to_gpu, &reason),
+              &reason);
+        done += step;
+    }
+}
+
+/* With `keep`, what was written to the window goes on to the GPU. */
+static void retire(plait_buffer_t *buffer, plait_window_t **place, bool keep)
+{
+    plait_window_t *window = *place;
+
+    *place = window->next;
+    if (!window->to_gpu) {
+        await(buffer, window);
+    } else if (keep) {
+        start_copy(buffer, window, window->used);
+    }
+    give_back(buffer->gpu, window);
+}
+
+/* Makes the window the buffer's first. */
+static void hold(plait_buffer_t *buffer, plait_window_t *window)
+{
+    plait_window_t **place = &buffer->windows;
+
+    window->next = *place;
+    *place = window;
+    for (unsigned count = 0; *place != NULL && count < MOST_HELD; count++) {
+        place = &(*place)->next;
+    }
+    if (*place != NULL) {
+        retire(buffer, place, true);
+    }
+}
+
+/* A window that is read spans one aligned stretch of the buffer, so that lanes can share it. */
+static plait_window_t *open_window(plait_buffer_t *buffer, size_t offset, size_t wanted,
+                                   bool to_gpu)
+{
+    plait_window_t *window = take(buffer, wanted > 0);
+
+    if (window == NULL) {
+        return NULL;
+    }
+    window->to_gpu = to_gpu;
+    window->start = to_gpu || window->lent ? offset : offset - offset % PLAIT_WINDOW_SIZE;
+    window->length =
+        plait_min(window->lent ? wanted : buffer->length - window->start, PLAIT_WINDOW_SIZE);
+    if (!to_gpu) {
+        start_copy(buffer, window, window->length);
+    }
+    return window;
+}
+
+/* Takes the window that serves this offset out of the buffer's list, if there is one. */
+static plait_window_t *pick(plait_buffer_t *buffer, size_t offset, bool to_gpu)
+{
+    for (plait_window_t **place = &buffer->windows; *place != NULL; place = &(*place)->next) {
+        plait_window_t *window = *place;
+
+        if (to_gpu ? offset == window->start + window->used
+                   : offset - window->start < window->length) {
+            *place = window->next;
+            return window;
+        }
+    }
+    return NULL;
+}
+
+static void read_ahead(plait_buffer_t *buffer, size_t offset)
+{
+    size_t current = offset / PLAIT_WINDOW_SIZE;
+
+    for (size_t next = plait_max(buffer->ahead, current) + 1;
+         next <= current + READ_AHEAD && next * PLAIT_WINDOW_SIZE < buffer->length; next++) {
+        plait_window_t *window = open_window(buffer, next * PLAIT_WINDOW_SIZE, 0, false);
+
+        if (window == NULL) {
+            return;
+        }
+        hold(buffer, window);
+        buffer->ahead = (uint32_t)next;
+    }
+}
+
+uint8_t *plait_staging_begin(plait_buffer_t *buffer, size_t offset, size_t *length, bool to_gpu)
+{
+    plait_window_t *window = pick(buffer, offset, to_gpu);
+
+    if (window == NULL && buffer->failure == PLAIT_OK) {
+        window = open_window(buffer, offset, *length, to_gpu);
+    }
+    if (window == NULL) {
+        return NULL;
+    }
+    if (!to_gpu) {
+        read_ahead(buffer, offset);
+    }
+    hold(buffer, window);
+    if (!await(buffer, window) || buffer->failure != PLAIT_OK) {
+        plait_staging_settle(buffer, false);
+        return NULL;
+    }
+    *length = plait_min(*length, window->start + window->length - offset);
+    return window->pinned->bytes + (offset - window->start);
+}
+
+void plait_staging_end(plait_buffer_t *buffer, size_t used)
+{
+    plait_window_t *window = buffer->windows;
+
+    window->used += used;
+    if (window->used >= window->length || window->lent) {
+        retire(buffer, &buffer->windows, true);
+    }
+}
+
+plait_status_t plait_staging_settle(plait_buffer_t *buffer, bool keep)
+{
+    plait_uct_reason_t reason;
+
+    while (buffer->windows != NULL) {
+        retire(buffer, &buffer->windows, keep);
+    }
+    if (buffer->behind) {
+        check(buffer, buffer->gpu->ops->drain(buffer->gpu->uct, true, &reason), &reason);
+    }
+    buffer->behind = false;
+    buffer->ahead = 0;
+    return buffer->failure;
+}
