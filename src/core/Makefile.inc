@@ -26,6 +26,7 @@ libplait_core_la_SOURCES += \
 	src/core/lane/map.h \
 	src/core/lane/output.c \
 	src/core/lane/self.c \
+	src/core/lane/steer.c \
 	src/core/lane/stripe.c \
 	src/core/memory/access.c \
 	src/core/memory/atomic.c \
@@ -43,6 +44,12 @@ libplait_core_la_SOURCES += \
 	src/core/message/message.h \
 	src/core/message/send.c \
 	src/core/message/stream.c \
+	src/core/rdma/enrol.c \
+	src/core/rdma/enrol.h \
+	src/core/rdma/expose.c \
+	src/core/rdma/native.c \
+	src/core/rdma/native.h \
+	src/core/rdma/work.c \
 	src/core/session/close.c \
 	src/core/session/ep.c \
 	src/core/session/events.c \

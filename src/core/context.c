@@ -27,7 +27,8 @@ plait_status_t plait_context_create(const plait_context_params_t *user_params,
     }
     plait_random_init(&context->random);
     status = plait_auth_load(&context->auth, &context->registry.settings);
-    if (status != PLAIT_OK) {
+    if (status != PLAIT_OK || (status = plait_fabrics_start(context)) != PLAIT_OK) {
+        plait_auth_wipe(&context->auth);
         plait_registry_close(&context->registry);
         free(context);
         return status;
@@ -49,6 +50,7 @@ void plait_context_destroy(plait_context_t *context)
         return;
     }
     plait_regions_unmap_all(context);
+    plait_fabrics_stop(context);
     plait_multimap_cleanup(&context->regions_by_id);
     pthread_rwlock_destroy(&context->region_lock);
     plait_registry_close(&context->registry);

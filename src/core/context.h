@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "core/connect/auth.h"
 #include "uct/registry.h"
+#include <plait/uct_rdma.h>
 #include <pthread.h>
 
 struct plait_context {
@@ -19,6 +20,10 @@ struct plait_context {
     plait_multimap_t regions_by_id;
     plait_list_t regions;
     uint64_t last_region;
+    void *enrolled_regions; /* a tsearch() tree, by address */
+
+    plait_uct_fabric_t *fabrics[PLAIT_MAX_COMPONENTS]; /* of the registry's transports, or NULL */
+    bool warned_of_locking;
 };
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/ranges.h"
 #include "core/buffer.h"
+#include "core/lane/map.h"
 #include "core/worker/worker.h"
 
 typedef enum plait_task_kind {
@@ -33,6 +34,7 @@ typedef enum plait_stage {
     PLAIT_STAGE_PACKING,    /* room for its packed pieces */
     PLAIT_STAGE_SINKING,    /* chunks or packed pieces */
     PLAIT_STAGE_READING,    /* chunks, or progress to read the peer's buffer itself */
+    PLAIT_STAGE_MOVING,     /* its RDMA work */
     PLAIT_STAGE_ASSEMBLING, /* the rest of an eager message */
     PLAIT_STAGE_STREAMING,  /* stream bytes */
     PLAIT_STAGE_CONFIRMING, /* the peer to confirm a record number */
@@ -52,6 +54,9 @@ enum {
     PLAIT_TASK_SOURCE = 1 << 20,  /* answers PULL */
     PLAIT_TASK_PACKED = 1 << 21,  /* a sink of DATA records */
     PLAIT_TASK_BOUNCED = 1 << 22, /* a sink that unpacks `owned` at the end */
+    PLAIT_TASK_NATIVE = 1 << 23,  /* it has `native` */
+    PLAIT_TASK_COPIED = 1 << 24,  /* its sink has given up reading it by RDMA */
+    PLAIT_TASK_TOUCHED = 1 << 25, /* RDMA work may have changed memory */
     PLAIT_TASK_USER_FLAGS = (1 << 8) - 1
 };
 
@@ -81,7 +86,9 @@ typedef struct plait_task {
     size_t total;          /* bytes to move */
     plait_ranges_t ranges; /* a sink's missing bytes, or a source's unsent ones */
     void *owned;           /* freed at the end */
-    const uint8_t *header; /* of an active message or a notice */
+    struct plait_native *native;
+    plait_lane_map_t lanes; /* that a transfer should take, or none for any */
+    const uint8_t *header;  /* of an active message or a notice */
     uint16_t header_length;
 
     union {

@@ -55,7 +55,9 @@ typedef enum plait_field_type {
     PLAIT_FIELD_REGION,
     PLAIT_FIELD_SHARED, /* a transport's key to allocated memory; NAME has the transport */
     PLAIT_FIELD_NONCE,
-    PLAIT_FIELD_VOUCHER /* SHARED, hashed with the shared key */
+    PLAIT_FIELD_VOUCHER,    /* SHARED, hashed with the shared key */
+    PLAIT_FIELD_NATIVE,     /* plait_wire_native_t */
+    PLAIT_FIELD_NATIVE_KEYS /* plait_wire_native_key_t for each domain */
 } plait_field_type_t;
 
 typedef struct PLAIT_WIRE plait_wire_worker {
@@ -123,6 +125,17 @@ typedef struct PLAIT_WIRE plait_wire_region {
     uint8_t access;
 } plait_wire_region_t;
 
+/* A region as RDMA devices know it. */
+typedef struct PLAIT_WIRE plait_wire_native {
+    uint64_t base; /* what they call its first byte */
+    uint8_t direct;
+} plait_wire_native_t;
+
+typedef struct PLAIT_WIRE plait_wire_native_key {
+    uint32_t name; /* a domain's id; in EXPOSE, the low half of a lane's incarnation */
+    uint32_t key;
+} plait_wire_native_key_t;
+
 /* ---- Frames: all that follows the handshake ---- */
 
 #define PLAIT_MAX_FRAME PLAIT_UCT_MIN_FRAME /* of a packet, and of any frame but a chunk */
@@ -138,7 +151,7 @@ typedef enum plait_frame_type {
     PLAIT_RECORD_MESSAGE, /* plait_wire_message_t, `aux` bytes of header, payload or key */
     PLAIT_RECORD_MORE,    /* more payload of the last MESSAGE */
     PLAIT_RECORD_STREAM,  /* payload */
-    PLAIT_RECORD_PULL,    /* id, the ranges that the sink lacks */
+    PLAIT_RECORD_PULL,    /* id, any wish for lanes, the ranges that the sink lacks */
     PLAIT_RECORD_DATA,    /* id, the next piece of a packed rendezvous */
     PLAIT_RECORD_DONE,    /* id, any result; `aux` is the negated status. Ends an exchange */
     PLAIT_RECORD_PUT,     /* plait_wire_access_t, payload */
@@ -150,6 +163,9 @@ typedef enum plait_frame_type {
     PLAIT_RECORD_CREDIT,    /* the new total for account `aux` */
     PLAIT_RECORD_LANE_DOWN, /* the incarnation that was closed in slot `aux` */
     PLAIT_RECORD_BYE,
+    PLAIT_RECORD_EXPOSE,   /* plait_wire_expose_t, `aux` keys, extents: where to read a source */
+    PLAIT_RECORD_WAS_READ, /* the bytes that were read from the peer through slot `aux` */
+    PLAIT_RECORD_NEAR,     /* the slots that the sender wants open */
     PLAIT_FRAME_TYPES
 } plait_frame_type_t;
 
@@ -168,6 +184,9 @@ enum {
     PLAIT_ACK_CARRIER = 1,    /* the sender's records now take this lane */
     PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
     PLAIT_PULL_MORE = 1,      /* adds to what was asked for, instead of replacing it */
+    PLAIT_PULL_COPY = 2,      /* as chunks: the sink cannot read the source */
+    PLAIT_PULL_WISH = 4,      /* a set of slots follows the id */
+    PLAIT_PULL_STRONG = 8,    /* which is a GPU's */
     PLAIT_DONE_UNTOUCHED = 1, /* it failed before it had any effect */
     PLAIT_DONE_READ = 2,      /* the sink read the data out of the source's process */
     PLAIT_CREDIT_ANSWER = 1,  /* to WANT, and enough */
@@ -209,6 +228,11 @@ typedef struct PLAIT_WIRE plait_wire_extent {
     uint64_t start;
     uint64_t length;
 } plait_wire_extent_t;
+
+typedef struct PLAIT_WIRE plait_wire_expose {
+    uint64_t id;
+    uint64_t offset; /* in the transfer, of the first extent */
+} plait_wire_expose_t;
 
 typedef struct PLAIT_WIRE plait_wire_access {
     uint64_t id;

@@ -261,10 +261,11 @@ static void tend(look_t *look)
     for (unsigned slot = 0; slot < config->lane_count; slot++) {
         const plait_lane_config_t *role = &config->lanes[slot];
         plait_lane_t *lane = session->slots[slot].lane;
+        bool near = plait_lane_map_has(session->wanted, slot) && !expected.local;
 
-        if (pursue(look, slot, lane == NULL && !is_covered(&expected, role, wanted))) {
+        if (pursue(look, slot, lane == NULL && (near || !is_covered(&expected, role, wanted)))) {
             add_cover(&expected, role);
-        } else if (lane != NULL && is_covered(&proven, role, config->max_lanes) &&
+        } else if (lane != NULL && !near && is_covered(&proven, role, config->max_lanes) &&
                    (session->peer_carrier & session->live & ~plait_lane_bit(slot)) != 0) {
             plait_lane_drop(lane, PLAIT_OK, "a better lane has taken over");
         } else if (lane != NULL) {

@@ -23,8 +23,7 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     if (task == NULL || length == 0) {
         return;
     }
-    if ((task->stage != PLAIT_STAGE_SINKING && task->stage != PLAIT_STAGE_READING) ||
-        (task->flags & PLAIT_TASK_PACKED) != 0 ||
+    if (!plait_transfer_is_sink(task) || (task->flags & PLAIT_TASK_PACKED) != 0 ||
         length > plait_excess(task->total, chunk.offset)) {
         violate(lane, "it sent a chunk that nothing asked for");
         return;
@@ -206,7 +205,6 @@ static size_t gather(plait_lane_t *lane, const uint8_t *data, size_t length)
 
 static PLAIT_APART void take_anything(plait_lane_t *lane, const uint8_t *data, size_t length)
 {
-
     while (length > 0 && lane->state != PLAIT_LANE_CLOSED) {
         size_t used;
 

@@ -1,7 +1,7 @@
 /* The life of a lane: through its handshake, into a slot, and out again. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 #define HANDSHAKE_POLL_NS (2 * PLAIT_MS)
 
@@ -46,6 +46,10 @@ void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
 
 void plait_lane_close(plait_lane_t *lane, bool deliver)
 {
+    if (lane->state == PLAIT_LANE_LIVE && lane->rdma != NULL) {
+        lane->session->native &= ~plait_lane_bit(lane->slot);
+        plait_work_halt(lane, deliver);
+    }
     if (lane->state != PLAIT_LANE_CLOSED) {
         plait_lane_set_state(lane, PLAIT_LANE_CLOSED);
         lane->deliver_on_close = deliver;
@@ -61,6 +65,7 @@ void plait_lane_free(plait_lane_t *lane)
     if (lane->uct != NULL) {
         lane->ops->close(lane->uct, lane->deliver_on_close);
     }
+    plait_work_free(lane);
     if (lane->listener != NULL) {
         plait_listener_unref(lane->listener);
     }
@@ -118,6 +123,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     announce(lane, PLAIT_EVENT_LANE_DOWN, why, reason);
     plait_paths_lost(session, lane, why);
     plait_lane_close(lane, false);
+    plait_steer_review(session);
 
     if (session->records.carrier == lane) {
         unsigned heir = plait_lane_map_next(session->live, 0);
@@ -129,6 +135,10 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     }
     plait_record_send(session, PLAIT_RECORD_LANE_DOWN,
                       why == PLAIT_OK ? PLAIT_LANE_DOWN_RETIRED : 0, slot, lane->dial.incarnation);
+    /* Its writes can land until the peer has read that, so flushes and later work wait for it. */
+    if (plait_work_is_writing(lane)) {
+        session->fenced_seq = session->blind_seq = session->posted_seq = session->records.numbered;
+    }
     session->records.ack_due = true;
     plait_session_wake(session);
     plait_supervise_soon(session);
@@ -153,6 +163,8 @@ void plait_lane_join(plait_lane_t *lane)
     slot->lane = lane;
     slot->incarnation = lane->dial.incarnation;
     session->live |= plait_lane_bit(lane->slot);
+    lane->rdma = lane->uct->domain != NULL ? lane->iface->component->rdma : NULL;
+    plait_steer_review(session);
     session->paths->had_lane = true;
     announce(lane, PLAIT_EVENT_LANE_UP, PLAIT_OK, "its handshake is done");
     if (session->records.carrier == NULL) {

@@ -24,6 +24,8 @@ typedef struct plait_chunk_cursor {
 struct plait_lane {
     plait_uct_lane_t *uct;
     const plait_uct_ops_t *ops;
+    const plait_uct_rdma_ops_t *rdma; /* once live, if it takes work */
+    struct plait_lane_work *work;
     plait_iface_t *iface;
     plait_session_t *session;
     plait_counters_t *counters; /* its slot's, once live */
@@ -113,6 +115,9 @@ void plait_lane_landed(plait_uct_lane_t *uct, size_t length);
 
 /* output.c */
 
+/* Something is on its way on a live lane, so its silence would mean something. */
+void plait_lane_note_traffic(plait_lane_t *lane);
+
 /* Offers `length` bytes to a stream lane, and returns how many it took. */
 size_t plait_lane_write(plait_lane_t *lane, const struct iovec *iov, unsigned count, size_t length);
 
@@ -147,6 +152,24 @@ void plait_lanes_forget(plait_session_t *session, plait_task_t *task);
 
 /* stripe.c: hands the sources' chunks to lanes. Returns the work done. */
 unsigned plait_stripe(plait_session_t *session);
+
+/* steer.c */
+
+typedef struct plait_wish {
+    plait_lane_map_t lanes;
+    bool strong; /* a GPU's, which wins over host memory's */
+} plait_wish_t;
+
+/* Brings the session's sets of lanes in line with its live ones. */
+void plait_steer_review(plait_session_t *session);
+
+/* The lanes nearest to the task's memory, which it has opened if need be. May number a record. */
+plait_wish_t plait_steer_wish(plait_task_t *task);
+plait_lane_map_t plait_steer_agree(plait_wish_t ours, plait_wish_t theirs);
+
+/* Those of `lanes` that the task should take: not none, unless there are none. */
+plait_lane_map_t plait_steer(const plait_task_t *task, plait_lane_map_t lanes);
+bool plait_steer_on_near(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body);
 
 /* self.c */
 extern const plait_uct_component_t plait_self_component;

@@ -16,6 +16,11 @@ static inline bool plait_lane_map_has(plait_lane_map_t map, unsigned slot)
     return slot < PLAIT_MAX_LANES && (map & plait_lane_bit(slot)) != 0;
 }
 
+static inline bool plait_lane_map_has_several(plait_lane_map_t map)
+{
+    return (map & (map - 1)) != 0;
+}
+
 /* The lowest slot from `from` on, or PLAIT_MAX_LANES if there is none. */
 static inline unsigned plait_lane_map_next(plait_lane_map_t map, unsigned from)
 {

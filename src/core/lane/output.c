@@ -2,10 +2,18 @@
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 #include "core/memory/region.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 #define RING_CHUNK ((size_t)32 << 10)
 #define LEAST_RING_CHUNK ((size_t)4 << 10)
+
+void plait_lane_note_traffic(plait_lane_t *lane)
+{
+    lane->session->wrote = true;
+    if (!lane->session->watched) {
+        plait_supervise_traffic(lane->session);
+    }
+}
 
 size_t plait_lane_write(plait_lane_t *lane, const struct iovec *iov, unsigned count, size_t length)
 {
@@ -14,10 +22,7 @@ size_t plait_lane_write(plait_lane_t *lane, const struct iovec *iov, unsigned co
     lane->blocked = taken < length;
     lane->counters->bytes_sent += taken;
     if (lane->state == PLAIT_LANE_LIVE) {
-        lane->session->wrote = true;
-        if (!lane->session->watched) {
-            plait_supervise_traffic(lane->session);
-        }
+        plait_lane_note_traffic(lane);
     }
     return taken;
 }
@@ -218,6 +223,7 @@ static void forget_output(plait_lane_t *lane, plait_task_t *task)
 
 void plait_lanes_forget(plait_session_t *session, plait_task_t *task)
 {
+    plait_native_end(task);
     plait_lane_map_for_each (slot, session->live) {
         plait_lane_t *lane = session->slots[slot].lane;
 

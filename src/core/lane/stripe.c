@@ -16,6 +16,7 @@
 #define MEMORY_US 16000
 #define LEAST_PACE_US 30
 #define MOST_PACE_US 1000
+#define MAX_PASSED 64 /* sources whose lanes are full that one step looks beyond */
 
 typedef struct plait_lane_speed speed_t;
 
@@ -30,6 +31,22 @@ static bool is_free(plait_lane_t *lane)
 static plait_task_t *next_source(plait_session_t *session)
 {
     return plait_task_first(&session->tasks[PLAIT_STAGE_SOURCING]);
+}
+
+/* The oldest source that may take a lane outside `full`, or NULL. */
+static plait_task_t *unblocked_source(plait_session_t *session, plait_lane_map_t full)
+{
+    unsigned passed = 0;
+
+    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_SOURCING]) {
+        if ((session->bulk & ~full) == 0 || passed++ == MAX_PASSED) {
+            break;
+        }
+        if ((plait_steer(plait_task_at(link), session->bulk) & ~full) != 0) {
+            return plait_task_at(link);
+        }
+    }
+    return NULL;
 }
 
 /* A device's nominal speed says little about the path, so every lane starts modestly. */
@@ -93,7 +110,7 @@ static uint64_t next_look(const plait_lane_t *lane)
 
 static void follow_backlogs(plait_session_t *session)
 {
-    plait_lane_map_for_each (slot, session->live) {
+    plait_lane_map_for_each (slot, session->bulk) {
         plait_lane_t *lane = session->slots[slot].lane;
         uint64_t due = next_look(lane);
 
@@ -124,15 +141,15 @@ static uint64_t bytes_waiting(plait_session_t *session)
 }
 
 /* The lane that would finish a small chunk first, among those that should take one now. */
-static plait_lane_t *choose(plait_session_t *session, uint64_t waiting)
+static plait_lane_t *choose(plait_session_t *session, plait_lane_map_t lanes, uint64_t waiting)
 {
     plait_lane_t *chosen = NULL;
     uint64_t best_us = UINT64_MAX;
 
-    plait_lane_map_for_each (slot, session->live) {
+    plait_lane_map_for_each (slot, lanes) {
         best_us = plait_min(best_us, finish_us(session->slots[slot].lane, waiting) + 1);
     }
-    plait_lane_map_for_each (slot, session->live) {
+    plait_lane_map_for_each (slot, lanes & session->live) {
         plait_lane_t *lane = session->slots[slot].lane;
         uint64_t lead = bytes_per_ms(lane) * (LEAD_MS + 2 * lane->speed.least_rtt / PLAIT_MS);
         uint64_t done_us = finish_us(lane, plait_min(waiting, LEAST_CHUNK));
@@ -147,13 +164,13 @@ static plait_lane_t *choose(plait_session_t *session, uint64_t waiting)
 }
 
 /* Large chunks save system calls, but no more than lets all lanes finish together. */
-static size_t chunk_for(const plait_lane_t *lane, uint64_t waiting)
+static size_t chunk_for(const plait_lane_t *lane, plait_lane_map_t lanes, uint64_t waiting)
 {
     const plait_session_t *session = lane->session;
     uint64_t work = waiting;
     uint64_t speed = 1;
 
-    plait_lane_map_for_each (slot, session->live) {
+    plait_lane_map_for_each (slot, lanes & session->live) {
         work += session->slots[slot].lane->speed.backlog;
         speed += bytes_per_ms(session->slots[slot].lane);
     }
@@ -168,20 +185,25 @@ static size_t share(plait_session_t *session)
 {
     uint64_t now = plait_clock();
     uint64_t waiting = bytes_waiting(session);
+    plait_lane_map_t full = 0;
+    plait_task_t *source;
     size_t sent = 0;
 
-    plait_lane_map_for_each (slot, session->live) {
+    plait_lane_map_for_each (slot, session->bulk) {
         measure(session->slots[slot].lane, now);
     }
-    while (sent < BATCH && next_source(session) != NULL) {
+    while (sent < BATCH && (source = unblocked_source(session, full)) != NULL) {
         uint64_t left = plait_max(plait_excess(waiting, sent), 1);
-        plait_lane_t *lane = choose(session, left);
+        plait_lane_map_t lanes = plait_steer(source, session->bulk);
+        plait_lane_t *lane = choose(session, lanes, left);
 
-        if (lane == NULL || next_source(session) == NULL) {
+        /* Finishing a lane's last chunk may have ended the source. */
+        if (lane == NULL || source != unblocked_source(session, full)) {
             plait_worker_timer(session->worker, &session->pace, now + MOST_PACE_US * PLAIT_US);
-            break;
+            full |= lanes;
+            continue;
         }
-        size_t length = plait_lane_send_chunk(lane, next_source(session), chunk_for(lane, left));
+        size_t length = plait_lane_send_chunk(lane, source, chunk_for(lane, lanes, left));
 
         lane->speed.backlog += length;
         sent += length;
@@ -191,17 +213,20 @@ static size_t share(plait_session_t *session)
 
 unsigned plait_stripe(plait_session_t *session)
 {
-    plait_lane_t *lane = session->records.carrier;
     size_t sent = 0;
 
     plait_lane_map_for_each (slot, session->live) {
         plait_lane_flush(session->slots[slot].lane);
     }
-    if ((session->live & (session->live - 1)) != 0) {
+    if (plait_lane_map_has_several(session->bulk)) {
         sent = next_source(session) != NULL ? share(session) : 0;
         follow_backlogs(session);
         return sent > 0;
     }
+    plait_lane_t *lane = session->live != 0 && next_source(session) != NULL
+                             ? session->slots[plait_lane_map_next(session->live, 0)].lane
+                             : NULL;
+
     while (sent < BATCH && lane != NULL && is_free(lane) && next_source(session) != NULL) {
         sent += plait_lane_send_chunk(lane, next_source(session), MOST_CHUNK);
     }

@@ -1,7 +1,7 @@
 /* Queued puts, gets and atomics: small ones as a record, and the others as a bulk transfer. */
 #include "core/memory/region.h"
 #include "core/message/message.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 /* Bounds the answers that a target has to keep for a peer that does not read them. */
 #define MAX_UNANSWERED 4096
@@ -91,10 +91,15 @@ static bool start_bulk(plait_task_t *task)
         return false;
     }
     task->offset = 0;
-    if (get) {
-        plait_transfer_sink(task, task->buffer.length, false);
-    } else {
+    if (!get) {
         plait_transfer_source(task, false);
+        plait_native_expose_early(task);
+        return true;
+    }
+    /* The target starts unasked, so only a wish is worth a record. */
+    plait_transfer_sink(task, task->buffer.length, false);
+    if (plait_steer_wish(task).lanes != 0) {
+        plait_transfer_pull_all(task);
     }
     return true;
 }
@@ -109,6 +114,9 @@ bool plait_access_start(plait_task_t *task)
     }
     if (task->buffer.length == 0) {
         plait_access_succeed(task);
+        return true;
+    }
+    if (plait_native_start(task)) {
         return true;
     }
     return task->buffer.length <= PLAIT_FRAGMENT && task->access.extent_count == 1

@@ -2,6 +2,7 @@
 #include "core/connect/offer.h"
 #include "core/memory/region.h"
 #include "core/message/message.h"
+#include "core/rdma/native.h"
 #include <inttypes.h>
 
 /* One call's arguments. A list has `blocks`; the others have `buffer` and `remote`. */
@@ -16,6 +17,7 @@ typedef struct post {
     plait_wire_atomic_t atomic;
     const plait_block_t *blocks;
     size_t block_count;
+    uint8_t *copy; /* of the user's data, for the task to own */
 } post_t;
 
 static unsigned right_for(plait_task_kind_t kind)
@@ -201,9 +203,11 @@ static plait_status_t post_task(plait_session_t *session, const post_t *post, bo
     plait_task_t *task = plait_task_begin(session->worker, post->kind, params, post->op);
 
     if (task == NULL) {
+        free(post->copy);
         return PLAIT_ERR_NO_MEMORY;
     }
     plait_task_attach(task, session);
+    task->owned = post->copy;
     task->tag = params->notice_id;
     task->header = params->notice;
     task->header_length = (uint16_t)params->notice_length;
@@ -221,9 +225,35 @@ static plait_status_t post_task(plait_session_t *session, const post_t *post, bo
     } else if (post->blocks != NULL && post->buffer.length > 0 && !copy_list(task, post)) {
         plait_task_finish(task, PLAIT_ERR_NO_MEMORY, PLAIT_EFFECT_NONE);
     } else {
+        plait_native_adopt(task, post->rkey);
         return plait_queue_post(session, task, params);
     }
     return plait_task_posted(task, params);
+}
+
+static bool is_small(const post_t *post)
+{
+    size_t length = post->buffer.length;
+
+    return post->blocks == NULL && (post->kind == PLAIT_TASK_ATOMIC
+                                        ? length == 0
+                                        : post->kind == PLAIT_TASK_PUT && length <= PLAIT_FRAGMENT);
+}
+
+/* A small put for a device to write. Its data is kept for a replay, as a record's would be. */
+static plait_status_t write_copy(plait_session_t *session, post_t *post)
+{
+    size_t length = post->buffer.length;
+
+    post->copy = malloc(length);
+    if (post->copy == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for an operation");
+    }
+    plait_buffer_read(&post->buffer, 0, post->copy, length);
+    post->buffer = plait_buffer_of_bytes(post->copy, length);
+    plait_status_t status = post_task(session, post, false);
+
+    return status == PLAIT_PENDING ? PLAIT_OK : status;
 }
 
 /* A small put or atomic that nobody waits for needs no task. */
@@ -231,13 +261,7 @@ static bool number_at_once(plait_session_t *session, post_t *post)
 {
     const plait_wire_access_t access = {
         .id = 1, .key = post->rkey->facts.key, .address = post->remote};
-    size_t length = post->buffer.length;
-    bool small = post->kind == PLAIT_TASK_ATOMIC
-                     ? length == 0
-                     : post->kind == PLAIT_TASK_PUT && length > 0 && length <= PLAIT_FRAGMENT;
-
-    if (!small || post->blocks != NULL || plait_ep_clear_way(post->ep) == NULL ||
-        !plait_records_have_room(&session->records) ||
+    if (plait_ep_clear_way(post->ep) == NULL || !plait_records_have_room(&session->records) ||
         !plait_access_number(session, post->kind, &access, &post->atomic, &post->buffer)) {
         return false;
     }
@@ -263,9 +287,20 @@ static plait_status_t perform(post_t *post)
         return status == PLAIT_OK && notifies ? post_task(session, post, true)
                                               : end_touched(post->op, params, status);
     }
-    if (!notifies && ((post->buffer.length == 0 && post->kind != PLAIT_TASK_ATOMIC) ||
-                      (post->op == NULL && number_at_once(session, post)))) {
+    if (!notifies && post->buffer.length == 0 && post->kind != PLAIT_TASK_ATOMIC) {
         return plait_op_end(post->op, params, PLAIT_OK, 0);
+    }
+    if (!notifies && post->op == NULL && is_small(post)) {
+        const plait_rkey_t *rkey = post->rkey;
+
+        if (!rkey->direct || post->kind != PLAIT_TASK_PUT ||
+            !plait_native_reaches(session, rkey->keys, rkey->key_count, true)) {
+            if (number_at_once(session, post)) {
+                return PLAIT_OK;
+            }
+        } else if (plait_ep_clear_way(post->ep) != NULL) {
+            return write_copy(session, post);
+        }
     }
     return only_tries ? PLAIT_ERR_BUSY : post_task(session, post, false);
 }

@@ -1,8 +1,10 @@
 /* Mapping and unmapping regions. */
 #include "core/memory/region.h"
+#include "base/minmax.h"
 #include "base/sized.h"
 #include "core/connect/packet.h"
 #include <errno.h>
+#include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -74,6 +76,58 @@ static plait_status_t check(const plait_region_params_t *params)
     return PLAIT_OK;
 }
 
+/* Regions that overlap are equal. */
+static int compare_places(const void *first, const void *second)
+{
+    const plait_wire_region_t *a = &((const plait_region_t *)first)->facts;
+    const plait_wire_region_t *b = &((const plait_region_t *)second)->facts;
+
+    return (a->address >= b->address + b->length) - (b->address >= a->address + a->length);
+}
+
+/* Registering takes long, so it is done outside the lock. */
+static void make_keys(plait_region_t *region, bool direct)
+{
+    plait_buffer_t buffer = plait_buffer_of_bytes(region->address, region->facts.length);
+    unsigned rights = region->facts.access;
+    plait_context_t *context = region->context;
+
+    pthread_rwlock_wrlock(&context->region_lock);
+    region->facts.key =
+        (plait_wire_key_t){++context->last_region, plait_random_id(&context->random)};
+    uint64_t entropy = plait_random_id(&context->random);
+
+    pthread_rwlock_unlock(&context->region_lock);
+    plait_enrolment_init(
+        &region->enrolment, &buffer,
+        ((rights & PLAIT_ACCESS_READ) != 0 ? PLAIT_UCT_REMOTE_READ : 0U) |
+            (rights != PLAIT_ACCESS_READ ? PLAIT_UCT_LOCAL_WRITE : 0U) |
+            (direct && (rights & PLAIT_ACCESS_WRITE) != 0 ? PLAIT_UCT_REMOTE_WRITE : 0U),
+        entropy);
+    plait_enrol_everywhere(region->context, &region->enrolment);
+}
+
+static void pack_native(plait_packet_t *packet, const plait_enrolment_t *enrolment)
+{
+    const plait_wire_native_t native = {.base = enrolment->span.base,
+                                        .direct =
+                                            (enrolment->span.access & PLAIT_UCT_REMOTE_WRITE) != 0};
+    plait_wire_native_key_t keys[PLAIT_MAX_LANES];
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < enrolment->count && count < PLAIT_MAX_LANES; i++) {
+        const plait_pin_t *pin = &enrolment->pins[i];
+
+        if (pin->usable) {
+            keys[count++] = (plait_wire_native_key_t){pin->domain->id, pin->keys.remote_key};
+        }
+    }
+    if (count > 0) {
+        plait_packet_add(packet, PLAIT_FIELD_NATIVE, &native, sizeof native);
+        plait_packet_add(packet, PLAIT_FIELD_NATIVE_KEYS, keys, count * sizeof *keys);
+    }
+}
+
 static void publish(plait_region_t *region, const char *sharer)
 {
     plait_context_t *context = region->context;
@@ -81,8 +135,11 @@ static void publish(plait_region_t *region, const char *sharer)
         plait_packet_begin(region->packed, sizeof region->packed, PLAIT_PACKET_KEY);
 
     pthread_rwlock_wrlock(&context->region_lock);
-    region->facts.key.region = ++context->last_region;
-    region->facts.key.secret = plait_random_id(&context->random);
+    if (region->enrolment.count > 0) {
+        plait_region_t *const *found = tsearch(region, &context->enrolled_regions, compare_places);
+
+        region->findable = found != NULL && *found == region;
+    }
     plait_multimap_insert(&context->regions_by_id, &region->entry, region->facts.key.region);
     plait_list_append(&context->regions, &region->link);
     pthread_rwlock_unlock(&context->region_lock);
@@ -98,6 +155,7 @@ static void publish(plait_region_t *region, const char *sharer)
 
         plait_packet_add(&packet, PLAIT_FIELD_VOUCHER, &voucher, sizeof voucher);
     }
+    pack_native(&packet, &region->enrolment);
     region->packed_length = packet.length;
 }
 
@@ -128,6 +186,7 @@ plait_status_t plait_region_map(plait_context_t *context, const plait_region_par
         .address = (uintptr_t)region->address,
         .length = params.length,
         .access = (uint8_t)(params.access != 0 ? params.access : PLAIT_ACCESS_ALL)};
+    make_keys(region, params.direct);
     publish(region, sharer != NULL ? sharer->name : "");
     *result = region;
     return PLAIT_OK;
@@ -141,7 +200,11 @@ void plait_region_unmap(plait_region_t *region)
     pthread_rwlock_wrlock(&region->context->region_lock);
     plait_multimap_remove(&region->context->regions_by_id, &region->entry);
     plait_list_remove(&region->link);
+    if (region->findable) {
+        tdelete(region, &region->context->enrolled_regions, compare_places);
+    }
     pthread_rwlock_unlock(&region->context->region_lock);
+    plait_enrolment_end(&region->enrolment);
     if (region->shared != NULL) {
         region->sharer->release(region->shared);
     } else if (region->allocated) {
@@ -179,6 +242,32 @@ const plait_region_t *plait_region_pin(plait_context_t *context, plait_wire_key_
         return NULL;
     }
     return region;
+}
+
+const plait_region_t *plait_region_pin_around(plait_context_t *context, plait_buffer_t *buffer)
+{
+    uint64_t low = UINT64_MAX;
+    uint64_t high = 0;
+    plait_region_t wanted;
+
+    for (size_t offset = 0, length; offset < buffer->length; offset += length) {
+        struct iovec piece;
+
+        length = buffer->length - offset;
+        plait_buffer_pieces(buffer, offset, &length, &piece, 1);
+        low = plait_min(low, (uintptr_t)piece.iov_base);
+        high = plait_max(high, (uintptr_t)piece.iov_base + length);
+    }
+    wanted.facts = (plait_wire_region_t){.address = low, .length = high - low};
+    pthread_rwlock_rdlock(&context->region_lock);
+    plait_region_t *const *found = tfind(&wanted, &context->enrolled_regions, compare_places);
+
+    if (found == NULL ||
+        !plait_region_allows(&(*found)->facts, PLAIT_ACCESS_ALL, low, high - low)) {
+        plait_region_unpin(context);
+        return NULL;
+    }
+    return *found;
 }
 
 void plait_region_unpin(plait_context_t *context)

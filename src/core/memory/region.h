@@ -2,6 +2,7 @@
 #ifndef PLAIT_CORE_REGION_H
 #define PLAIT_CORE_REGION_H
 
+#include "core/rdma/enrol.h"
 #include "core/session/session.h"
 
 #define PLAIT_ACCESS_ALL (PLAIT_ACCESS_READ | PLAIT_ACCESS_WRITE | PLAIT_ACCESS_ATOMIC)
@@ -15,6 +16,8 @@ struct plait_region {
     bool allocated;
     const plait_uct_ops_t *sharer; /* the transport that allocated it, if one did */
     plait_uct_memory_t *shared;
+    plait_enrolment_t enrolment;
+    bool findable; /* in the context's enrolled regions, of which no two overlap */
     size_t packed_length;
     uint8_t packed[PLAIT_MAX_KEY];
 };
@@ -24,6 +27,12 @@ struct plait_rkey {
     plait_uct_memory_t *mapped; /* NULL unless it is accessed directly */
     const plait_uct_ops_t *mapper;
     unsigned iface_index;
+
+    /* For RDMA work. */
+    uint64_t base;
+    bool direct;
+    unsigned key_count;
+    plait_wire_native_key_t keys[];
 };
 
 static inline bool plait_region_allows(const plait_wire_region_t *region, unsigned access,
@@ -39,6 +48,8 @@ static inline bool plait_region_allows(const plait_wire_region_t *region, unsign
 
 /* The region of this key, which stays mapped until plait_region_unpin(), or NULL. */
 const plait_region_t *plait_region_pin(plait_context_t *context, plait_wire_key_t key);
+/* Likewise, a region that devices know and that holds all of a buffer. */
+const plait_region_t *plait_region_pin_around(plait_context_t *context, plait_buffer_t *buffer);
 void plait_region_unpin(plait_context_t *context);
 void plait_regions_unmap_all(plait_context_t *context);
 

@@ -1,4 +1,5 @@
 /* Remote keys, and mapping the regions of peers on this host. */
+#include "base/minmax.h"
 #include "base/sized.h"
 #include "core/connect/offer.h"
 #include "core/connect/packet.h"
@@ -72,12 +73,22 @@ static plait_status_t unpack(plait_ep_t *ep, plait_bytes_t fields, plait_rkey_t 
     if (status != PLAIT_OK) {
         return status;
     }
-    *result = calloc(1, sizeof **result);
-    if (*result == NULL) {
+    plait_bytes_t keys = plait_fields_find(fields, PLAIT_FIELD_NATIVE_KEYS);
+    size_t count = plait_min(keys.length / sizeof(plait_wire_native_key_t), PLAIT_MAX_LANES);
+    plait_rkey_t *rkey = malloc(sizeof *rkey + count * sizeof *rkey->keys);
+    plait_wire_native_t native;
+
+    if (rkey == NULL) {
         return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a remote key");
     }
-    (*result)->facts = facts;
-    attach(ep, fields, *result);
+    plait_field_read(plait_fields_find(fields, PLAIT_FIELD_NATIVE), &native, sizeof native);
+    *rkey = (plait_rkey_t){.facts = facts,
+                           .base = native.base,
+                           .direct = native.direct != 0,
+                           .key_count = (unsigned)count};
+    plait_copy((uint8_t *)rkey->keys, keys.data, count * sizeof *rkey->keys);
+    attach(ep, fields, rkey);
+    *result = rkey;
     return PLAIT_OK;
 }
 

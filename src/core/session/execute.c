@@ -2,7 +2,7 @@
 #include "core/connect/connect.h"
 #include "core/memory/region.h"
 #include "core/message/message.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 /* Received bytes that earn an acknowledgement of their own. Fewer wait for a record to ride on, or
  * for the next check of the lanes. */
@@ -24,15 +24,25 @@ static bool on_nop(plait_session_t *session, const plait_frame_t *frame, plait_b
 }
 
 static const record_handler_t handlers[PLAIT_FRAME_TYPES] = {
-
-    [PLAIT_RECORD_AM] = plait_am_on_whole,         [PLAIT_RECORD_MESSAGE] = plait_message_on_first,
-    [PLAIT_RECORD_MORE] = plait_message_on_more,   [PLAIT_RECORD_STREAM] = plait_stream_on_data,
-    [PLAIT_RECORD_PULL] = plait_transfer_on_pull,  [PLAIT_RECORD_DATA] = plait_transfer_on_data,
-    [PLAIT_RECORD_DONE] = plait_exchange_on_done,  [PLAIT_RECORD_PUT] = plait_serve_put,
-    [PLAIT_RECORD_GET] = plait_serve_get,          [PLAIT_RECORD_ATOMIC] = plait_serve_atomic,
-    [PLAIT_RECORD_SYNC] = plait_flush_on_sync,     [PLAIT_RECORD_NOP] = on_nop,
-    [PLAIT_RECORD_WANT] = plait_credit_on_want,    [PLAIT_RECORD_CREDIT] = plait_credit_on_grant,
-    [PLAIT_RECORD_LANE_DOWN] = plait_lane_on_down, [PLAIT_RECORD_BYE] = plait_close_on_bye,
+    [PLAIT_RECORD_AM] = plait_am_on_whole,
+    [PLAIT_RECORD_MESSAGE] = plait_message_on_first,
+    [PLAIT_RECORD_MORE] = plait_message_on_more,
+    [PLAIT_RECORD_STREAM] = plait_stream_on_data,
+    [PLAIT_RECORD_PULL] = plait_transfer_on_pull,
+    [PLAIT_RECORD_DATA] = plait_transfer_on_data,
+    [PLAIT_RECORD_DONE] = plait_exchange_on_done,
+    [PLAIT_RECORD_PUT] = plait_serve_put,
+    [PLAIT_RECORD_GET] = plait_serve_get,
+    [PLAIT_RECORD_ATOMIC] = plait_serve_atomic,
+    [PLAIT_RECORD_SYNC] = plait_flush_on_sync,
+    [PLAIT_RECORD_NOP] = on_nop,
+    [PLAIT_RECORD_WANT] = plait_credit_on_want,
+    [PLAIT_RECORD_CREDIT] = plait_credit_on_grant,
+    [PLAIT_RECORD_LANE_DOWN] = plait_lane_on_down,
+    [PLAIT_RECORD_BYE] = plait_close_on_bye,
+    [PLAIT_RECORD_EXPOSE] = plait_native_on_expose,
+    [PLAIT_RECORD_WAS_READ] = plait_native_on_report,
+    [PLAIT_RECORD_NEAR] = plait_steer_on_near,
 };
 
 static void owe(plait_session_t *session, size_t length)

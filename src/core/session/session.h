@@ -60,6 +60,7 @@ typedef struct plait_slot {
     plait_lane_t *lane;
     uint64_t incarnation; /* the highest that has been live or reported down */
     plait_counters_t counters;
+    uint64_t unreported; /* read from the peer, which has not been told */
 } plait_slot_t;
 
 struct plait_session {
@@ -101,7 +102,13 @@ struct plait_session {
     plait_lane_map_t live;
     plait_lane_map_t suspect;
     plait_lane_map_t peer_carrier; /* as it last said */
-    bool fed; /* a chunk has landed in a reading sink since it was last served */
+    plait_lane_map_t bulk;         /* the live lanes of the best live transport */
+    plait_lane_map_t rails;        /* that transport's slots that have devices of their own */
+    plait_lane_map_t wanted;       /* for being nearest to some memory, at either end */
+    plait_lane_map_t native;       /* the live lanes that take RDMA work */
+    plait_lane_map_t unreported;
+    unsigned lenders; /* sources that only closing the native lanes can take back */
+    bool fed;         /* a chunk has landed in a reading sink since it was last served */
     uint64_t starved_since;
     uint64_t starved_round;
     plait_timer_t pace; /* serves it again when no lane event will */

@@ -4,6 +4,7 @@
 #include "core/connect/connect.h"
 #include "core/memory/region.h"
 #include "core/message/message.h"
+#include "core/rdma/native.h"
 
 #define MAX_PULL_RANGES (PLAIT_FRAGMENT / sizeof(plait_wire_extent_t))
 #define BULKY_BYTES ((size_t)64 << 10)
@@ -39,8 +40,14 @@ void plait_transfer_unpin(plait_task_t *task)
     }
 }
 
-static void note_bulk(plait_session_t *session, size_t total)
+static void begin_transfer(plait_task_t *task, size_t total, plait_stage_t stage)
 {
+    plait_session_t *session = task->session;
+
+    task->total = total;
+    task->lanes = 0;
+    plait_task_list(task);
+    plait_task_move(task, stage);
     if (!session->bulky && total > BULKY_BYTES) {
         session->bulky = true;
         plait_supervise_soon(session);
@@ -53,15 +60,18 @@ static void send_pull(plait_task_t *task, const plait_range_t *ranges, size_t ra
                       unsigned flags)
 {
     size_t count = plait_min(range_count, MAX_PULL_RANGES);
-    size_t length = sizeof(plait_wire_word_t) + count * sizeof(plait_wire_extent_t);
+    size_t words = (flags & PLAIT_PULL_WISH) != 0 ? 2 : 1;
+    size_t length = words * sizeof(plait_wire_word_t) + count * sizeof(plait_wire_extent_t);
     uint8_t *body = plait_record_begin(task->session, length);
 
     if (body == NULL) {
         return;
     }
-    plait_wire_extent_t *extents = (plait_wire_extent_t *)(body + sizeof(plait_wire_word_t));
+    plait_wire_word_t *head = (plait_wire_word_t *)body;
+    plait_wire_extent_t *extents = (plait_wire_extent_t *)(head + words);
 
-    ((plait_wire_word_t *)body)->value = task->id ^ 1;
+    head[words - 1].value = task->lanes;
+    head[0].value = task->id ^ 1;
     /* With more gaps than a record holds, the last extent covers all the rest. */
     for (size_t i = 0; i < count; i++) {
         uint64_t end = ranges[i + 1 < count ? i : range_count - 1].end;
@@ -74,10 +84,15 @@ static void send_pull(plait_task_t *task, const plait_range_t *ranges, size_t ra
 
 void plait_transfer_pull_all(plait_task_t *task)
 {
+    plait_wish_t wish = plait_steer_wish(task);
+
     if (task->stage != PLAIT_STAGE_SINKING) {
         plait_task_move(task, PLAIT_STAGE_SINKING);
     }
-    send_pull(task, task->ranges.items, task->ranges.count, 0);
+    task->lanes = wish.lanes;
+    send_pull(task, task->ranges.items, task->ranges.count,
+              (wish.lanes != 0 ? PLAIT_PULL_WISH : 0U) | (wish.strong ? PLAIT_PULL_STRONG : 0U) |
+                  ((task->flags & PLAIT_TASK_COPIED) != 0 ? PLAIT_PULL_COPY : 0U));
 }
 
 void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length)
@@ -88,8 +103,11 @@ void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length)
 /* The source is released before this side's own completion, which may be its last act. */
 static void complete(plait_task_t *task)
 {
-    plait_exchange_answer(task->session, task->id, PLAIT_OK,
-                          task->stage == PLAIT_STAGE_READING ? PLAIT_DONE_READ : 0);
+    if (!plait_native_is_unasked(task)) {
+        plait_native_report(task->session);
+        plait_exchange_answer(task->session, task->id, PLAIT_OK,
+                              task->stage == PLAIT_STAGE_READING ? PLAIT_DONE_READ : 0);
+    }
     if (task->kind != PLAIT_TASK_RECV) {
         plait_access_succeed(task);
         return;
@@ -105,11 +123,8 @@ static void complete(plait_task_t *task)
 
 void plait_transfer_sink(plait_task_t *task, size_t total, bool ask)
 {
-    task->total = total;
     plait_ranges_append(&task->ranges, 0, total);
-    plait_task_list(task);
-    plait_task_move(task, PLAIT_STAGE_SINKING);
-    note_bulk(task->session, total);
+    begin_transfer(task, total, PLAIT_STAGE_SINKING);
     if (total == 0) {
         complete(task);
     } else if (ask) {
@@ -149,13 +164,17 @@ void plait_transfer_receive(plait_task_t *task, size_t length, bool packed, cons
     }
 }
 
-void plait_transfer_landed(plait_task_t *task, size_t offset, size_t length)
+bool plait_transfer_landed(plait_task_t *task, size_t offset, size_t length)
 {
     if (!plait_ranges_remove(&task->ranges, offset, offset + length)) {
         fail(task, PLAIT_ERR_NO_MEMORY, PLAIT_ERR_NO_MEMORY);
-    } else if (task->ranges.count == 0) {
-        complete(task);
+        return false;
     }
+    if (task->ranges.count == 0) {
+        complete(task);
+        return false;
+    }
+    return true;
 }
 
 bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame,
@@ -207,16 +226,24 @@ static void start_sourcing(plait_task_t *task)
     plait_session_wake(task->session);
 }
 
+/* The sink wants `ranges`, and gets either them or leave to read them. */
+static void supply(plait_task_t *task, plait_wish_t theirs)
+{
+    task->lanes = plait_steer_agree(plait_steer_wish(task), theirs);
+    if (plait_native_expose(task)) {
+        plait_task_move(task, PLAIT_STAGE_AWAITING);
+    } else {
+        start_sourcing(task);
+    }
+}
+
 void plait_transfer_source(plait_task_t *task, bool push)
 {
-    task->total = task->buffer.length;
     task->flags |= PLAIT_TASK_SOURCE;
-    plait_task_list(task);
-    plait_task_move(task, PLAIT_STAGE_AWAITING);
-    note_bulk(task->session, task->total);
+    begin_transfer(task, task->buffer.length, PLAIT_STAGE_AWAITING);
     if (push && task->total > 0) {
         plait_ranges_append(&task->ranges, 0, task->total);
-        start_sourcing(task);
+        supply(task, (plait_wish_t){0});
     }
 }
 
@@ -229,9 +256,14 @@ bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame
     if (task == NULL) {
         return id != NULL;
     }
+    const plait_wire_word_t *wish =
+        (frame->flags & PLAIT_PULL_WISH) != 0 ? plait_bytes_take(&body, sizeof *wish) : NULL;
+
     if ((task->flags & PLAIT_TASK_SOURCE) == 0 || task->offset > 0) {
         return false;
     }
+    task->flags |=
+        (frame->flags & (PLAIT_PULL_COPY | PLAIT_PULL_MORE)) != 0 ? PLAIT_TASK_COPIED : 0;
     if ((frame->flags & PLAIT_PULL_MORE) == 0) {
         plait_ranges_clear(&task->ranges);
     }
@@ -249,8 +281,12 @@ bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame
             return true;
         }
     }
-    start_sourcing(task);
-    return task->ranges.count > 0;
+    if (task->ranges.count == 0) {
+        return false;
+    }
+    supply(task, wish != NULL ? (plait_wish_t){wish->value, (frame->flags & PLAIT_PULL_STRONG) != 0}
+                              : (plait_wish_t){0});
+    return true;
 }
 
 void plait_transfer_taken(plait_task_t *task, size_t length)
@@ -297,6 +333,9 @@ unsigned plait_transfers_run(plait_session_t *session)
     unsigned work = plait_reading_run(session);
     plait_task_t *task;
 
+    if (session->native != 0 || !plait_list_empty(&session->tasks[PLAIT_STAGE_MOVING])) {
+        work += plait_work_run(session);
+    }
     while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_PACKING])) != NULL &&
            plait_records_have_room(&session->records) && pack_step(task)) {
         work++;
@@ -308,7 +347,7 @@ unsigned plait_transfers_run(plait_session_t *session)
 
 static bool succeed(plait_task_t *task, plait_bytes_t result)
 {
-    if (task->stage == PLAIT_STAGE_SINKING || task->stage == PLAIT_STAGE_READING) {
+    if (plait_transfer_is_sink(task)) {
         return false;
     }
     if (task->kind == PLAIT_TASK_GET || task->kind == PLAIT_TASK_ATOMIC) {
@@ -346,6 +385,7 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
         }
         return true;
     }
+    plait_native_returned(task);
     if (status == PLAIT_OK) {
         if ((frame->flags & PLAIT_DONE_READ) != 0 && task->kind <= PLAIT_TASK_AM_SEND &&
             session->records.carrier != NULL) {
@@ -354,8 +394,9 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
         }
         return succeed(task, body);
     }
-    plait_task_finish(task, status,
-                      (frame->flags & PLAIT_DONE_UNTOUCHED) != 0 ? PLAIT_EFFECT_NONE
-                                                                 : PLAIT_EFFECT_MAYBE);
+    bool untouched =
+        (frame->flags & PLAIT_DONE_UNTOUCHED) != 0 && (task->flags & PLAIT_TASK_TOUCHED) == 0;
+
+    plait_task_finish(task, status, untouched ? PLAIT_EFFECT_NONE : PLAIT_EFFECT_MAYBE);
     return true;
 }

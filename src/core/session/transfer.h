@@ -28,8 +28,13 @@ void plait_transfer_source(plait_task_t *task, bool push);
 bool plait_transfer_pin(plait_task_t *task);
 void plait_transfer_unpin(plait_task_t *task);
 
-/* Records that missing bytes have landed, which may end the task. */
-void plait_transfer_landed(plait_task_t *task, size_t offset, size_t length);
+static inline bool plait_transfer_is_sink(const plait_task_t *task)
+{
+    return task->stage >= PLAIT_STAGE_SINKING && task->stage <= PLAIT_STAGE_MOVING;
+}
+
+/* Records that missing bytes have landed. False if that has ended the transfer. */
+bool plait_transfer_landed(plait_task_t *task, size_t offset, size_t length);
 
 /* Records that a lane has taken a source's next bytes. */
 void plait_transfer_taken(plait_task_t *task, size_t length);
@@ -37,7 +42,7 @@ void plait_transfer_taken(plait_task_t *task, size_t length);
 /* Asks again for all that the sinks lack. */
 void plait_transfers_resume(plait_session_t *session);
 
-/* Packs for sources, and reads for sinks. Returns the work done. */
+/* Packs for sources, reads for sinks, and posts RDMA work. Returns the work done. */
 unsigned plait_transfers_run(plait_session_t *session);
 
 /* Asks for all that a sink lacks, after which it does not read; or for one more range. */

@@ -1,5 +1,6 @@
 /* Opening components for a worker, and the host that they call back. */
 #include "core/connect/connect.h"
+#include "core/rdma/native.h"
 
 static plait_iface_t *iface_of(plait_uct_host_t *host)
 {
@@ -61,6 +62,7 @@ static const plait_uct_host_t host_functions = {
     .deliver = plait_lane_deliver,
     .sink = plait_lane_sink,
     .landed = plait_lane_landed,
+    .completed = plait_work_completed,
     .failed = on_failed,
     .watch = host_watch,
     .unwatch = host_unwatch,
@@ -79,6 +81,7 @@ static plait_status_t open_iface(plait_worker_t *worker, const plait_module_t *m
     iface->host.settings = module->settings;
     iface->host.worker_id = worker->id;
     iface->host.peer_timeout_ns = worker->settings->peer_timeout_ns;
+    iface->host.fabric = plait_fabric_of(worker->context, module->component);
     iface->worker = worker;
     iface->component = module->component;
     if (module->device_count > 0) {

@@ -1,0 +1,119 @@
+/* Which lanes a transfer takes: those of the best transport, nearest to its memory at both ends.
+ *
+ * A wish is a set of slots, and empty for none. Lanes that either end has wished for are opened
+ * beyond PLAIT_MAX_LANES, or a GPU's own NIC might never be among the open ones. */
+#include "core/connect/connect.h"
+#include "core/session/transfer.h"
+#include "core/topo/topo.h"
+
+/* The slots of the same transport as this one. */
+static plait_lane_map_t kin_of(const plait_session_t *session, unsigned slot)
+{
+    const plait_ep_config_t *config = session->ep->config;
+    plait_lane_map_t kin = 0;
+
+    for (unsigned other = 0; other < config->lane_count; other++) {
+        if (strcmp(config->lanes[other].transport, config->lanes[slot].transport) == 0) {
+            kin |= plait_lane_bit(other);
+        }
+    }
+    return kin;
+}
+
+void plait_steer_review(plait_session_t *session)
+{
+    const plait_lane_config_t *configs = session->ep->config->lanes;
+    plait_lane_map_t kin =
+        session->live != 0 ? kin_of(session, plait_lane_map_next(session->live, 0)) : 0;
+
+    session->bulk = session->live & kin;
+    session->native = 0;
+    session->rails = 0;
+    plait_lane_map_for_each (slot, session->live) {
+        session->native |= session->slots[slot].lane->rdma != NULL ? plait_lane_bit(slot) : 0;
+    }
+    plait_lane_map_for_each (slot, kin) {
+        session->rails |= configs[slot].roles == 0 ? plait_lane_bit(slot) : 0;
+    }
+}
+
+static plait_lane_map_t working_rails(const plait_session_t *session)
+{
+    plait_lane_map_t rails = session->rails;
+
+    for (unsigned i = 0; i < session->paths->count; i++) {
+        const plait_path_t *path = &session->paths->items[i];
+
+        if (path->failures > 0 && plait_lane_map_has(rails & ~session->live, path->slot)) {
+            rails &= ~plait_lane_bit(path->slot);
+        }
+    }
+    return rails;
+}
+
+static void want(plait_session_t *session, plait_lane_map_t wish)
+{
+    plait_lane_map_t first = 0;
+
+    for (unsigned count = 0; wish != 0 && count < session->ep->config->max_lanes; count++) {
+        first |= wish & -wish;
+        wish &= wish - 1;
+    }
+    if ((first & ~session->wanted) != 0) {
+        session->wanted |= first;
+        plait_record_send(session, PLAIT_RECORD_NEAR, 0, 0, first);
+        plait_supervise_soon(session);
+    }
+}
+
+/* The nearest rail stays wanted while it is down, so that traffic returns to it. */
+plait_wish_t plait_steer_wish(plait_task_t *task)
+{
+    plait_session_t *session = task->session;
+    plait_lane_map_t rails = session->rails;
+    plait_lane_map_t nearest = plait_lane_map_has_several(rails) && task->total > PLAIT_FRAGMENT
+                                   ? plait_lanes_nearest(session, &task->buffer, rails)
+                                   : rails;
+
+    if (nearest == rails || session->state == PLAIT_SESSION_ENDED) {
+        return (plait_wish_t){0};
+    }
+    want(session, nearest);
+    if ((nearest & session->live) == 0) {
+        nearest = plait_lanes_nearest(session, &task->buffer, working_rails(session));
+        want(session, nearest);
+    }
+    return (plait_wish_t){nearest, .strong = task->buffer.gpu != NULL};
+}
+
+plait_lane_map_t plait_steer_agree(plait_wish_t ours, plait_wish_t theirs)
+{
+    if ((ours.lanes & theirs.lanes) != 0) {
+        return ours.lanes & theirs.lanes;
+    }
+    if (ours.strong != theirs.strong) {
+        return ours.strong ? ours.lanes : theirs.lanes;
+    }
+    return ours.lanes | theirs.lanes;
+}
+
+plait_lane_map_t plait_steer(const plait_task_t *task, plait_lane_map_t lanes)
+{
+    if (task->lanes == 0 || !plait_lane_map_has_several(lanes)) {
+        return lanes;
+    }
+    return (task->lanes & lanes) != 0 ? task->lanes & lanes
+                                      : plait_lanes_nearest(task->session, &task->buffer, lanes);
+}
+
+bool plait_steer_on_near(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    const plait_wire_word_t *lanes = plait_bytes_take(&body, sizeof *lanes);
+
+    (void)frame;
+    if (lanes != NULL) {
+        session->wanted |= lanes->value;
+        plait_supervise_soon(session);
+    }
+    return lanes != NULL;
+}

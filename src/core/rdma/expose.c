@@ -1,0 +1,216 @@
+/* EXPOSE records, by which a source lets its sink read it, and the reports of what was read. */
+#include "base/minmax.h"
+#include "core/rdma/native.h"
+
+#define MAX_EXTENTS 16384
+#define LEAST_EXTENT ((size_t)2 << 10) /* on average; smaller ones are cheaper to copy */
+#define RECORD_EXTENTS PLAIT_UCT_MAX_IOV
+
+static bool is_worth_reading(plait_buffer_t *buffer)
+{
+    size_t limit = plait_min(buffer->length / LEAST_EXTENT, MAX_EXTENTS);
+    size_t offset = 0;
+
+    for (size_t count = 0; offset < buffer->length && count < limit; count++) {
+        size_t length = buffer->length - offset;
+        struct iovec piece;
+
+        plait_buffer_pieces(buffer, offset, &length, &piece, 1);
+        offset += length;
+    }
+    return offset == buffer->length && offset > PLAIT_FRAGMENT;
+}
+
+static void gather_keys(plait_task_t *task, plait_lane_map_t lanes)
+{
+    plait_native_t *native = task->native;
+
+    native->key_count = 0;
+    plait_lane_map_for_each (slot, lanes) {
+        plait_lane_t *lane = task->session->slots[slot].lane;
+        const plait_uct_registration_t *keys = plait_native_keys(task, lane);
+
+        if (keys != NULL) {
+            native->keys[native->key_count++] =
+                (plait_wire_native_key_t){(uint32_t)lane->dial.incarnation, keys->remote_key};
+        }
+    }
+}
+
+/* Numbers the extents from `offset`, and with the last of them the keys. Returns where they end. */
+static size_t number_extents(plait_task_t *task, size_t offset)
+{
+    const plait_native_t *native = task->native;
+    struct iovec iov[RECORD_EXTENTS];
+    size_t length = task->total - offset;
+    unsigned count = plait_buffer_pieces(&task->buffer, offset, &length, iov, RECORD_EXTENTS);
+    unsigned key_count = offset + length == task->total ? native->key_count : 0;
+    size_t head = sizeof(plait_wire_expose_t) + key_count * sizeof *native->keys;
+    size_t size = head + count * sizeof(plait_wire_extent_t);
+    uint8_t *body = plait_record_begin(task->session, size);
+
+    if (body == NULL) {
+        return task->total;
+    }
+    *(plait_wire_expose_t *)body = (plait_wire_expose_t){.id = task->id ^ 1, .offset = offset};
+    memcpy(body + sizeof(plait_wire_expose_t), native->keys, key_count * sizeof *native->keys);
+    for (unsigned i = 0; i < count; i++) {
+        ((plait_wire_extent_t *)(body + head))[i] = (plait_wire_extent_t){
+            plait_enrolment_place(&native->local, iov[i].iov_base), iov[i].iov_len};
+    }
+    plait_record_end(task->session, body, size, PLAIT_RECORD_EXPOSE, 0, key_count);
+    return offset + length;
+}
+
+bool plait_native_expose(plait_task_t *task)
+{
+    plait_session_t *session = task->session;
+
+    if (session->native == 0 || (task->flags & PLAIT_TASK_COPIED) != 0 ||
+        task->buffer.layout == PLAIT_LAYOUT_CODEC || !is_worth_reading(&task->buffer)) {
+        return false;
+    }
+    plait_native_t *native = plait_native_of(task, PLAIT_NATIVE_LENDER);
+
+    if (native == NULL) {
+        return false;
+    }
+    plait_native_relocate(native);
+    gather_keys(task, plait_steer(task, session->native));
+    if (native->key_count == 0) {
+        return false;
+    }
+    /* A served task's region is the peer's to read anyway. */
+    if (native->local.borrowed && task->kind != PLAIT_TASK_SERVE && !native->lent) {
+        native->lent = true;
+        session->lenders++;
+    }
+    for (size_t offset = 0; offset < task->total;) {
+        offset = number_extents(task, offset);
+    }
+    plait_records_dispatch(session);
+    return true;
+}
+
+/* This saves a round trip if the receive is posted, and is dropped if it is not. */
+void plait_native_expose_early(plait_task_t *task)
+{
+    if (!plait_lane_map_has_several(task->session->native) &&
+        task->buffer.layout == PLAIT_LAYOUT_BYTES) {
+        plait_native_expose(task);
+    }
+}
+
+void plait_native_returned(plait_task_t *task)
+{
+    if ((task->flags & PLAIT_TASK_NATIVE) != 0 && task->native->lent) {
+        task->native->lent = false;
+        task->session->lenders--;
+    }
+}
+
+/* PLAIT_ERR_PROTOCOL for extents that no source would send. */
+static plait_status_t take_extents(plait_native_t *native, plait_bytes_t body)
+{
+    size_t count = body.length / sizeof(plait_wire_extent_t);
+
+    if (count == 0 || native->received_count + count > MAX_EXTENTS) {
+        return PLAIT_ERR_PROTOCOL;
+    }
+    plait_wire_extent_t *extents =
+        realloc(native->received, (native->received_count + count) * sizeof *extents);
+
+    if (extents == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    native->received = extents;
+    memcpy(extents + native->received_count, body.data, count * sizeof *extents);
+    while (count-- > 0) {
+        if (__builtin_add_overflow(native->received_bytes, extents[native->received_count++].length,
+                                   &native->received_bytes)) {
+            return PLAIT_ERR_PROTOCOL;
+        }
+    }
+    return PLAIT_OK;
+}
+
+static void start_reading(plait_task_t *task, const plait_wire_native_key_t *keys, unsigned count)
+{
+    plait_native_t *native = task->native;
+
+    memcpy(native->keys, keys, count * sizeof *keys);
+    native->key_count = count;
+    native->extents = native->received;
+    native->extent_index = 0;
+    native->extent_offset = 0;
+    native->next = 0;
+    plait_task_move(task, PLAIT_STAGE_MOVING);
+    plait_session_wake(task->session);
+}
+
+/* One that comes at the wrong time can be dropped, since every PULL brings another. */
+bool plait_native_on_expose(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body)
+{
+    const plait_wire_expose_t *head = plait_bytes_take(&body, sizeof *head);
+    const plait_wire_native_key_t *keys = plait_bytes_take(&body, frame->aux * sizeof *keys);
+
+    if (head == NULL || keys == NULL || frame->aux > PLAIT_MAX_LANES) {
+        return false;
+    }
+    plait_task_t *task = plait_task_find(session, head->id);
+
+    if (task == NULL || task->stage != PLAIT_STAGE_SINKING ||
+        (task->flags & (PLAIT_TASK_PACKED | PLAIT_TASK_COPIED)) != 0) {
+        return true;
+    }
+    plait_native_t *native = plait_native_of(task, PLAIT_NATIVE_READER);
+
+    if (native != NULL && head->offset == 0) {
+        native->received_count = 0;
+        native->received_bytes = 0;
+    } else if (native != NULL && head->offset != native->received_bytes) {
+        return true;
+    }
+    plait_status_t status = native != NULL ? take_extents(native, body) : PLAIT_ERR_NO_MEMORY;
+
+    if (status == PLAIT_ERR_NO_MEMORY) {
+        task->flags |= PLAIT_TASK_COPIED;
+        plait_transfer_pull_all(task);
+        return true;
+    }
+    if (status != PLAIT_OK || (frame->aux > 0 && native->received_bytes < task->total)) {
+        return false;
+    }
+    if (frame->aux > 0) {
+        start_reading(task, keys, frame->aux);
+    }
+    return true;
+}
+
+void plait_native_report(plait_session_t *session)
+{
+    plait_lane_map_for_each (slot, session->unreported) {
+        uint8_t *body = plait_record_begin(session, sizeof(plait_wire_word_t));
+
+        if (body != NULL) {
+            ((plait_wire_word_t *)body)->value = session->slots[slot].unreported;
+            plait_record_end(session, body, sizeof(plait_wire_word_t), PLAIT_RECORD_WAS_READ, 0,
+                             slot);
+        }
+        session->slots[slot].unreported = 0;
+    }
+    session->unreported = 0;
+}
+
+bool plait_native_on_report(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body)
+{
+    const plait_wire_word_t *bytes = plait_bytes_take(&body, sizeof *bytes);
+
+    if (bytes == NULL || frame->aux >= session->ep->config->lane_count) {
+        return false;
+    }
+    session->slots[frame->aux].counters.bytes_sent += bytes->value;
+    return true;
+}

@@ -1,0 +1,117 @@
+/* Transfers whose bytes RDMA devices move.
+ *
+ * The side that posts the work is the mover. It has keys to the far memory from a region's key, for
+ * a get or a direct put, or from the source's EXPOSE record. Whatever goes wrong, the transfer goes
+ * on as it would have without RDMA. */
+#ifndef PLAIT_CORE_NATIVE_H
+#define PLAIT_CORE_NATIVE_H
+
+#include "core/rdma/enrol.h"
+#include "core/session/transfer.h"
+
+/* Below this, copying costs less than registering. */
+#define PLAIT_LEAST_ENROLLED ((size_t)32 << 10)
+
+typedef enum plait_native_role {
+    PLAIT_NATIVE_LENDER,  /* a source that the peer reads */
+    PLAIT_NATIVE_READER,  /* the sink of such a source; its keys are named by incarnation */
+    PLAIT_NATIVE_UNASKED, /* a get or put that the target knows nothing of; named by domain */
+} plait_native_role_t;
+
+typedef struct plait_native {
+    plait_native_role_t role;
+    plait_enrolment_t local;
+    bool located; /* `local` is made */
+    bool lent;    /* the peer may be reading, by keys that only closing the lanes can take back */
+
+    /* A mover's. */
+    bool stalled; /* work was lost, so it starts again once the rest is in */
+    unsigned setbacks;
+    unsigned in_flight;
+    size_t next; /* the offset up to which work was posted */
+    const plait_wire_extent_t *extents;
+    size_t extent_index; /* the extent last used, and its offset in the transfer */
+    size_t extent_offset;
+    uint64_t shift; /* from an extent's start to what the far device calls it */
+
+    /* A reader's extents, as far as they have come. */
+    plait_wire_extent_t *received;
+    size_t received_count;
+    uint64_t received_bytes;
+
+    unsigned key_count;
+    plait_wire_native_key_t keys[PLAIT_MAX_LANES];
+} plait_native_t;
+
+static inline bool plait_native_is_unasked(const plait_task_t *task)
+{
+    return (task->flags & PLAIT_TASK_NATIVE) != 0 && task->native->role == PLAIT_NATIVE_UNASKED;
+}
+
+/* native.c */
+
+/* The task's native half, made if need be. NULL without memory. */
+plait_native_t *plait_native_of(plait_task_t *task, plait_native_role_t role);
+
+/* The keys of the task's buffer on this lane, or NULL if its bytes have to be copied. */
+const plait_uct_registration_t *plait_native_keys(plait_task_t *task, plait_lane_t *lane);
+
+/* Forgets keys that were borrowed, since their region may be gone. */
+void plait_native_relocate(plait_native_t *native);
+
+/* Stops every device from touching the task's buffer, and frees its native half if it has one. */
+void plait_native_end(plait_task_t *task);
+
+/* Lets a new get or put use the keys of its region. */
+void plait_native_adopt(plait_task_t *task, const plait_rkey_t *rkey);
+
+/* Whether a put or get with these keys could start now without its target. */
+bool plait_native_reaches(const plait_session_t *session, const plait_wire_native_key_t *keys,
+                          unsigned count, bool writes);
+
+/* Starts a queued get or put as work, if it can be. */
+bool plait_native_start(plait_task_t *task);
+
+/* A mover has no lane left that it could use: it goes on in the ordinary way. Unless `for_good`,
+ * its source may give it new keys. */
+void plait_native_give_up(plait_task_t *task, bool for_good);
+
+/* The far memory's key on this lane, or NULL. */
+const plait_wire_native_key_t *plait_native_far_key(const plait_native_t *native,
+                                                    const plait_lane_t *lane);
+
+/* expose.c */
+
+/* Tells the sink where to read a source. False if the source has to send chunks. */
+bool plait_native_expose(plait_task_t *task);
+
+/* Likewise before the sink has asked, where its wishes could make no difference. */
+void plait_native_expose_early(plait_task_t *task);
+bool plait_native_on_expose(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+
+/* The sink has stopped reading. */
+void plait_native_returned(plait_task_t *task);
+
+/* Tells the peer what was read from it, for its counters. */
+void plait_native_report(plait_session_t *session);
+bool plait_native_on_report(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+
+/* work.c */
+
+/* Hands the movers' pieces to lanes. Returns the work done. */
+unsigned plait_work_run(plait_session_t *session);
+void plait_work_completed(plait_uct_lane_t *uct, unsigned count);
+
+/* Takes a task off a lane. False if only closing the lane can do that. */
+bool plait_work_forget(plait_lane_t *lane, const plait_task_t *task);
+
+/* Stops a closing lane's work and the peer's, unless there can be none and it should `deliver`. */
+void plait_work_halt(plait_lane_t *lane, bool deliver);
+
+/* Whether a write on this lane may be on its way. */
+bool plait_work_is_writing(const plait_lane_t *lane);
+void plait_work_free(plait_lane_t *lane);
+
+#endif
