@@ -2,6 +2,7 @@ libplait_core_la_SOURCES += \
 	src/core/connect/admit.c \
 	src/core/connect/auth.c \
 	src/core/connect/auth.h \
+	src/core/connect/challenge.c \
 	src/core/connect/config.c \
 	src/core/connect/config.h \
 	src/core/connect/connect.h \

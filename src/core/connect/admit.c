@@ -2,8 +2,23 @@
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 #include "core/connect/packet.h"
+#include <sys/resource.h>
 
 #define MAX_JOINING (2 * PLAIT_MAX_LANES) /* a recorded HELLO can be sent any number of times */
+#define FEW_STRANGERS 8
+#define CROWDED_NS (250 * PLAIT_MS)
+
+/* Silent strangers must not sit on all of the process's descriptors while real clients queue behind
+ * them, so those beyond a quarter are given little time. A slow client merely dials again. */
+static uint64_t patience(const plait_worker_t *worker)
+{
+    struct rlimit files;
+    bool crowded = worker->stranger_count > FEW_STRANGERS &&
+                   getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+                   worker->stranger_count > files.rlim_cur / 4;
+
+    return plait_min(worker->settings->peer_timeout_ns, crowded ? CROWDED_NS : PLAIT_NEVER);
+}
 
 static void lose_patience(plait_timer_t *timer)
 {
@@ -23,15 +38,41 @@ bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_l
         plait_lane_close(plait_lane_at(worker->strangers.next), false);
     }
     plait_lane_bind(lane, uct);
+    lane->seal = plait_lane_auth(lane)->key;
     if (listener != NULL) {
         lane->listener = listener->owner;
         plait_listener_ref(lane->listener);
     }
     plait_list_append(&worker->strangers, &lane->link);
     lane->patience.expire = lose_patience;
-    plait_worker_timer(worker, &lane->patience,
-                       plait_sum(lane->since, worker->settings->peer_timeout_ns));
+    plait_worker_timer(worker, &lane->patience, plait_sum(lane->since, patience(worker)));
     return true;
+}
+
+void plait_admit_complain(const plait_lane_t *lane, const char *reason)
+{
+    const plait_sockaddr_t *remote = &lane->uct->remote;
+    char address[PLAIT_SOCKADDR_TEXT];
+    bool known = remote->any.sa_family == AF_INET || remote->any.sa_family == AF_INET6;
+
+    plait_worker_warn(
+        lane->iface->worker, "refused a connection %s %s: %s", known ? "from" : "over",
+        known ? plait_sockaddr_format(remote, address) : lane->iface->component->name, reason);
+}
+
+bool plait_admit_address(plait_lane_t *lane, const plait_wire_dial_t *theirs)
+{
+    plait_worker_t *worker = lane->iface->worker;
+
+    lane->dial = (plait_wire_dial_t){.from = worker->id,
+                                     .to = theirs->from,
+                                     .ordinal = theirs->ordinal,
+                                     .to_token = theirs->from_token,
+                                     .incarnation = theirs->incarnation,
+                                     .nonce = plait_random_id(&worker->random),
+                                     .echo = theirs->nonce};
+    return theirs->to == 0 ? lane->listener != NULL && theirs->to_token == 0
+                           : theirs->to == worker->id;
 }
 
 /* The session that a rejoining lane names. */
@@ -150,9 +191,6 @@ static plait_status_t identify(plait_lane_t *lane, const plait_wire_dial_t *hell
 {
     plait_worker_t *worker = lane->iface->worker;
 
-    if (hello->to == 0 ? lane->listener == NULL || hello->to_token != 0 : hello->to != worker->id) {
-        return PLAIT_ERR_RESTARTED;
-    }
     if (hello->to_token != 0) {
         *session = find_session(worker, hello);
         if (*session == NULL) {
@@ -275,21 +313,15 @@ static bool is_crossed(const plait_session_t *session, unsigned slot)
            plait_clock() - own->since < session->worker->settings->peer_timeout_ns / 4;
 }
 
-void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,
-                       plait_bytes_t fields)
+void plait_admit_hello(plait_lane_t *lane, const plait_heard_t *heard)
 {
-    plait_worker_t *worker = lane->iface->worker;
+    const plait_wire_dial_t *hello = &heard->dial;
     plait_session_t *session = NULL;
 
     lane->owes_offer = hello->to == 0;
-    lane->dial = (plait_wire_dial_t){.from = worker->id,
-                                     .to = hello->from,
-                                     .ordinal = hello->ordinal,
-                                     .to_token = hello->from_token,
-                                     .incarnation = hello->incarnation,
-                                     .nonce = plait_random_id(&worker->random),
-                                     .echo = hello->nonce};
-    plait_status_t status = identify(lane, hello, packet, fields, &session);
+    plait_status_t status = plait_admit_address(lane, hello)
+                                ? identify(lane, hello, heard->packet, heard->fields, &session)
+                                : PLAIT_ERR_RESTARTED;
 
     if (status != PLAIT_OK) {
         plait_handshake_refuse(lane, status, 0);
@@ -302,7 +334,7 @@ void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait
     }
     session->incarnation = plait_max(session->incarnation, hello->incarnation);
     plait_supervise_soon(session);
-    place(lane, hello, fields);
+    place(lane, hello, heard->fields);
     if (lane->slot != PLAIT_SLOT_NONE &&
         (hello->incarnation <= session->slots[lane->slot].incarnation ||
          is_crossed(session, lane->slot))) {

@@ -34,9 +34,32 @@ void plait_supervise_soon(plait_session_t *session);
 /* Data is on its way, so silence would mean something. */
 void plait_supervise_traffic(plait_session_t *session);
 
+/* challenge.c: what a shared key adds to the handshake */
+
+/* A handshake packet, as far as every kind is read alike. */
+typedef struct plait_heard {
+    unsigned kind;
+    bool sealed; /* by a holder of the shared key; `packet` and `fields` leave the seal out */
+    plait_wire_dial_t dial;
+    plait_bytes_t packet;
+    plait_bytes_t fields;
+} plait_heard_t;
+
+void plait_challenge_knock(plait_lane_t *lane);
+
+/* Deals with a packet, unless it is one that the rest of the handshake may believe. */
+bool plait_challenge_intercept(plait_lane_t *lane, const plait_heard_t *heard);
+
+static inline const plait_auth_t *plait_lane_auth(const plait_lane_t *lane)
+{
+    return &lane->iface->worker->context->auth;
+}
+
 /* handshake.c */
+
+/* Speaks first on a dialled lane, and again once it has been challenged. */
 void plait_handshake_hello(plait_lane_t *lane);
-void plait_handshake_take(plait_lane_t *lane, plait_bytes_t packet);
+void plait_handshake_take(plait_lane_t *lane, plait_bytes_t bytes);
 void plait_handshake_mismatch(plait_lane_t *lane, unsigned version);
 
 /* Sends ACCEPT or CONFIRM, which give the peer this end's secret. */
@@ -55,8 +78,13 @@ plait_wire_origin_t plait_handshake_origin(const plait_sockaddr_t *sockaddr);
 /* admit.c: the acceptor's half */
 bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct,
                       plait_uct_listener_t *listener);
-void plait_admit_hello(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_bytes_t packet,
-                       plait_bytes_t fields);
+void plait_admit_hello(plait_lane_t *lane, const plait_heard_t *heard);
+
+/* Addresses this end's packets to the dialler. False if that was looking for another worker. */
+bool plait_admit_address(plait_lane_t *lane, const plait_wire_dial_t *theirs);
+
+/* Tells the log why a stranger was turned away. */
+void plait_admit_complain(const plait_lane_t *lane, const char *reason);
 
 /* Whether the session has this slot, and the lane's channel can serve in it. */
 bool plait_admit_fits(const plait_lane_t *lane, unsigned slot);

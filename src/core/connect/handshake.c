@@ -2,7 +2,8 @@
  *
  * HELLO names the session, ACCEPT proves that the right worker heard, and CONFIRM that the dialler
  * is live and has chosen this lane; records follow CONFIRM at once. All three are signed with the
- * acceptor's secret: its worker's at first, and its session's afterwards. */
+ * acceptor's secret: its worker's at first, and its session's afterwards. A shared key puts
+ * challenge.c in front of all this. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 #include "core/connect/packet.h"
@@ -56,14 +57,22 @@ static plait_packet_t begin(const plait_lane_t *lane, uint8_t bytes[PLAIT_MAX_FR
     return packet;
 }
 
+static void send_sealed(plait_lane_t *lane, plait_packet_t *packet)
+{
+    if (lane->challenged) {
+        plait_packet_sign(packet, &lane->seal);
+    }
+    plait_lane_send_packet(lane, packet->data, packet->length);
+}
+
 static void send_signed(plait_lane_t *lane, plait_packet_t *packet)
 {
     plait_packet_sign(packet, &lane->key);
     lane->owes_offer = false;
-    plait_lane_send_packet(lane, packet->data, packet->length);
+    send_sealed(lane, packet);
 }
 
-void plait_handshake_hello(plait_lane_t *lane)
+static void say_hello(plait_lane_t *lane)
 {
     plait_session_t *session = lane->session;
     const plait_ep_t *ep = session->ep;
@@ -93,8 +102,17 @@ void plait_handshake_hello(plait_lane_t *lane)
         plait_packet_add(&packet, PLAIT_FIELD_GREETING, session->cm->greeting,
                          session->cm->greeting_length);
     }
-    plait_lane_set_state(lane, PLAIT_LANE_GREETING);
     send_signed(lane, &packet);
+}
+
+void plait_handshake_hello(plait_lane_t *lane)
+{
+    plait_lane_set_state(lane, PLAIT_LANE_GREETING);
+    if (plait_lane_auth(lane)->required && !lane->challenged) {
+        plait_challenge_knock(lane);
+    } else {
+        say_hello(lane);
+    }
 }
 
 void plait_handshake_answer(plait_lane_t *lane, plait_packet_kind_t kind)
@@ -119,7 +137,7 @@ void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t inc
     lane->owes_offer &= why == PLAIT_ERR_UNREACHABLE;
     plait_packet_t packet = begin(lane, bytes, PLAIT_PACKET_REFUSE);
 
-    plait_lane_send_packet(lane, packet.data, packet.length);
+    send_sealed(lane, &packet);
     plait_lane_close(lane, true);
 }
 
@@ -133,7 +151,7 @@ void plait_handshake_mismatch(plait_lane_t *lane, unsigned version)
                    "on both sides",
                    version, PLAIT_WIRE_VERSION);
     if (lane->state == PLAIT_LANE_ARRIVED) {
-        plait_worker_warn(lane->iface->worker, "refused a connection: %s", reason);
+        plait_admit_complain(lane, reason);
         plait_handshake_refuse(lane, PLAIT_ERR_VERSION, 0);
     } else {
         plait_lane_fail(lane, PLAIT_ERR_VERSION, reason);
@@ -310,27 +328,51 @@ static void on_refuse(plait_lane_t *lane, const plait_wire_dial_t *refusal, plai
     plait_lane_fail(lane, PLAIT_ERR_ACCESS, "it refused the handshake");
 }
 
-void plait_handshake_take(plait_lane_t *lane, plait_bytes_t packet)
+static bool parse(const plait_lane_t *lane, plait_packet_t *packet, plait_heard_t *heard)
 {
-    plait_bytes_t fields = packet;
-    const plait_prefix_t *prefix = plait_bytes_take(&fields, sizeof *prefix);
-    unsigned kind = prefix->kind;
-    plait_wire_dial_t dial;
-    bool whole = plait_fields_are_whole(fields) &&
-                 plait_field_read(plait_fields_find(fields, PLAIT_FIELD_DIAL), &dial, sizeof dial);
-    bool answers = whole && dial.echo == lane->dial.nonce;
+    heard->sealed = plait_lane_auth(lane)->required && plait_packet_unsign(packet, &lane->seal);
+    heard->packet = heard->fields = (plait_bytes_t){packet->data, packet->length};
+    const plait_prefix_t *prefix = plait_bytes_take(&heard->fields, sizeof *prefix);
 
-    if (whole && lane->state == PLAIT_LANE_ARRIVED && kind == PLAIT_PACKET_HELLO) {
-        plait_admit_hello(lane, &dial, packet, fields);
-    } else if (answers && lane->state == PLAIT_LANE_GREETING && kind == PLAIT_PACKET_REFUSE) {
-        on_refuse(lane, &dial, fields);
-    } else if (answers && lane->state == PLAIT_LANE_GREETING && kind == PLAIT_PACKET_ACCEPT &&
-               plait_packet_is_signed(packet, &lane->key)) {
-        on_accept(lane, &dial, fields);
-    } else if (answers && lane->state == PLAIT_LANE_ANSWERED && kind == PLAIT_PACKET_CONFIRM &&
-               plait_packet_is_signed(packet, &lane->key)) {
-        on_confirm(lane, fields);
+    heard->kind = prefix->kind;
+    return plait_fields_are_whole(heard->fields) &&
+           plait_field_read(plait_fields_find(heard->fields, PLAIT_FIELD_DIAL), &heard->dial,
+                            sizeof heard->dial);
+}
+
+/* Returns false if this is no time for such a packet, or it lacks its proof. */
+static bool dispatch(plait_lane_t *lane, const plait_heard_t *heard)
+{
+    bool answers = heard->dial.echo == lane->dial.nonce;
+
+    if (lane->state == PLAIT_LANE_ARRIVED && heard->kind == PLAIT_PACKET_HELLO) {
+        plait_admit_hello(lane, heard);
+    } else if (answers && lane->state == PLAIT_LANE_GREETING &&
+               heard->kind == PLAIT_PACKET_REFUSE) {
+        on_refuse(lane, &heard->dial, heard->fields);
+    } else if (answers && lane->state == PLAIT_LANE_GREETING &&
+               heard->kind == PLAIT_PACKET_ACCEPT &&
+               plait_packet_is_signed(heard->packet, &lane->key)) {
+        on_accept(lane, &heard->dial, heard->fields);
+    } else if (answers && lane->state == PLAIT_LANE_ANSWERED &&
+               heard->kind == PLAIT_PACKET_CONFIRM &&
+               plait_packet_is_signed(heard->packet, &lane->key)) {
+        on_confirm(lane, heard->fields);
     } else {
+        return false;
+    }
+    return true;
+}
+
+/* The bytes are copied first, since a ring's writer could change them after they are checked. */
+void plait_handshake_take(plait_lane_t *lane, plait_bytes_t bytes)
+{
+    uint8_t copy[PLAIT_MAX_FRAME];
+    plait_packet_t packet = {memcpy(copy, bytes.data, bytes.length), sizeof copy, bytes.length};
+    plait_heard_t heard;
+
+    if (!parse(lane, &packet, &heard) ||
+        !(plait_challenge_intercept(lane, &heard) || dispatch(lane, &heard))) {
         plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, "its handshake is malformed or not proved");
     }
 }

@@ -46,15 +46,24 @@ void plait_packet_sign(plait_packet_t *packet, const plait_secret_t *key)
 
 bool plait_packet_is_signed(plait_bytes_t packet, const plait_secret_t *key)
 {
-    plait_secret_t claimed;
-
     if (packet.length < sizeof(plait_prefix_t) + PROOF_SIZE) {
         return false;
     }
+    const plait_field_t *field = (const plait_field_t *)(packet.data + packet.length - PROOF_SIZE);
     plait_secret_t proof = plait_secret_hash(key, packet.data, packet.length - PROOF_SIZE);
 
-    memcpy(&claimed, packet.data + packet.length - sizeof claimed, sizeof claimed);
-    return plait_secret_equal(&proof, &claimed);
+    return field->type == PLAIT_FIELD_PROOF && field->length == sizeof proof &&
+           plait_secret_equal(&proof, (const plait_secret_t *)(field + 1));
+}
+
+bool plait_packet_unsign(plait_packet_t *packet, const plait_secret_t *key)
+{
+    if (!plait_packet_is_signed((plait_bytes_t){packet->data, packet->length}, key)) {
+        return false;
+    }
+    packet->length -= PROOF_SIZE;
+    ((plait_prefix_t *)packet->data)->length = (uint32_t)packet->length;
+    return true;
 }
 
 size_t plait_packed_length(const void *packed)

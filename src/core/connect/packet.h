@@ -16,9 +16,12 @@ void plait_packet_add(plait_packet_t *packet, plait_field_type_t type, const voi
                       size_t length);
 void plait_packet_add_text(plait_packet_t *packet, plait_field_type_t type, const char *text);
 
-/* Adds the last field of a handshake. */
+/* Adds a last field that proves all before it. */
 void plait_packet_sign(plait_packet_t *packet, const plait_secret_t *key);
 bool plait_packet_is_signed(plait_bytes_t packet, const plait_secret_t *key);
+
+/* Undoes plait_packet_sign(), if that is how the packet ends. */
+bool plait_packet_unsign(plait_packet_t *packet, const plait_secret_t *key);
 
 /* Checks an address or key from the application, and gives its fields. Sets the last error. */
 plait_status_t plait_packet_open(const void *data, size_t length, plait_packet_kind_t kind,

@@ -1,0 +1,147 @@
+/* Proving the shared key, on every lane, before anything else is said on it.
+ *
+ * KNOCK and CHALLENGE each bring a nonce, which is mixed into the key that seals all later packets.
+ * So CHALLENGE shows the dialler, and HELLO the acceptor, that a holder of the key is there now,
+ * and no packet is of use on another lane. KNOCK is sealed too, although it can be replayed: a
+ * stranger who has recorded nothing then gets nothing to test guesses against. */
+#include "core/connect/connect.h"
+#include "core/connect/packet.h"
+
+#define PACKET_SIZE 128
+
+_Static_assert(sizeof(plait_prefix_t) + 3 * sizeof(plait_field_t) + sizeof(plait_wire_dial_t) +
+                       2 * sizeof(plait_secret_t) <=
+                   PACKET_SIZE,
+               "DIAL, NONCE and the seal fit");
+
+static const char lacks_key[] =
+    "it has no key; set PLAIT_AUTH_KEY_FILE there too, to a copy of this side's file";
+static const char wants_key[] =
+    "it requires a key; set PLAIT_AUTH_KEY_FILE here too, to a copy of its file";
+static const char other_key[] =
+    "it has a different key; PLAIT_AUTH_KEY_FILE must name copies of one file on both sides";
+static const char unproved[] =
+    "it did not prove the key of PLAIT_AUTH_KEY_FILE; its handshake is replayed, forged or damaged";
+
+static void mix(plait_lane_t *lane, const plait_secret_t *nonce)
+{
+    lane->seal = plait_secret_hash(&lane->seal, nonce->bytes, sizeof nonce->bytes);
+}
+
+static void take_nonce(plait_lane_t *lane, const plait_heard_t *heard)
+{
+    plait_secret_t nonce;
+
+    plait_field_read(plait_fields_find(heard->fields, PLAIT_FIELD_NONCE), &nonce, sizeof nonce);
+    mix(lane, &nonce);
+}
+
+static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind)
+{
+    uint8_t bytes[PACKET_SIZE];
+    plait_packet_t packet = plait_packet_begin(bytes, sizeof bytes, kind);
+    plait_secret_t nonce = plait_random_secret(&lane->iface->worker->random);
+
+    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
+    plait_packet_add(&packet, PLAIT_FIELD_NONCE, &nonce, sizeof nonce);
+    plait_packet_sign(&packet, &lane->seal);
+    mix(lane, &nonce);
+    plait_lane_send_packet(lane, packet.data, packet.length);
+}
+
+/* ---- The dialler ---- */
+
+void plait_challenge_knock(plait_lane_t *lane)
+{
+    const plait_ep_t *ep = lane->session->ep;
+
+    lane->seal = plait_lane_auth(lane)->key;
+    lane->dial.to = ep->peer != NULL ? ep->peer->id : 0;
+    lane->dial.nonce = plait_random_id(&ep->worker->random);
+    send_nonce(lane, PLAIT_PACKET_KNOCK);
+}
+
+/* A worker's key never changes, so no other path can do better than one that led to it. Once it has
+ * proved the key, whoever fails to is someone else. */
+static void give_up(plait_lane_t *lane, const plait_heard_t *heard, const char *reason)
+{
+    plait_session_t *session = lane->session;
+
+    if (session->state != PLAIT_SESSION_JOINED && !session->answered &&
+        (lane->dial.to == 0 || lane->dial.to == heard->dial.from)) {
+        plait_session_end(session, PLAIT_ERR_AUTH, "%s", reason);
+    } else {
+        plait_lane_fail(lane, PLAIT_ERR_AUTH, reason);
+    }
+}
+
+static bool hear_acceptor(plait_lane_t *lane, const plait_heard_t *heard)
+{
+    bool keyed = plait_lane_auth(lane)->required;
+    bool knocking = keyed && !lane->challenged;
+    int refusal = heard->kind == PLAIT_PACKET_REFUSE ? heard->dial.status : PLAIT_OK;
+
+    if (knocking && heard->sealed && heard->kind == PLAIT_PACKET_CHALLENGE) {
+        take_nonce(lane, heard);
+        lane->challenged = true;
+        plait_handshake_hello(lane);
+    } else if (refusal == PLAIT_ERR_AUTH && !lane->challenged) {
+        give_up(lane, heard, keyed ? other_key : wants_key);
+    } else if (knocking && refusal == PLAIT_ERR_UNSUPPORTED) {
+        give_up(lane, heard, lacks_key);
+    } else if (knocking ? refusal != PLAIT_ERR_RESTARTED : keyed && !heard->sealed) {
+        give_up(lane, heard, unproved);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* ---- The acceptor ---- */
+
+static void turn_away(plait_lane_t *lane, plait_status_t why, const char *reason)
+{
+    if (reason != NULL) {
+        plait_admit_complain(lane, reason);
+    }
+    lane->challenged = false; /* nothing is sealed for a stranger */
+    plait_handshake_refuse(lane, why, 0);
+}
+
+/* Any KNOCK, and a HELLO that lacks a seal which it needs. */
+static void hear_dialler(plait_lane_t *lane, const plait_heard_t *heard)
+{
+    if (!plait_admit_address(lane, &heard->dial)) {
+        turn_away(lane, PLAIT_ERR_RESTARTED, NULL);
+    } else if (!plait_lane_auth(lane)->required) {
+        turn_away(lane, PLAIT_ERR_UNSUPPORTED, wants_key);
+    } else if (lane->challenged) {
+        turn_away(lane, PLAIT_ERR_AUTH, unproved);
+    } else if (heard->kind != PLAIT_PACKET_KNOCK) {
+        turn_away(lane, PLAIT_ERR_AUTH, lacks_key);
+    } else if (!heard->sealed) {
+        turn_away(lane, PLAIT_ERR_AUTH, other_key);
+    } else {
+        take_nonce(lane, heard);
+        lane->challenged = true;
+        send_nonce(lane, PLAIT_PACKET_CHALLENGE);
+    }
+}
+
+bool plait_challenge_intercept(plait_lane_t *lane, const plait_heard_t *heard)
+{
+    bool trusted = !plait_lane_auth(lane)->required || (lane->challenged && heard->sealed);
+
+    if (lane->state == PLAIT_LANE_GREETING && heard->dial.echo == lane->dial.nonce) {
+        return hear_acceptor(lane, heard);
+    }
+    if (lane->state == PLAIT_LANE_ARRIVED &&
+        (heard->kind == PLAIT_PACKET_KNOCK || (heard->kind == PLAIT_PACKET_HELLO && !trusted))) {
+        hear_dialler(lane, heard);
+        return true;
+    }
+    if (!trusted) {
+        plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, unproved);
+    }
+    return !trusted;
+}
