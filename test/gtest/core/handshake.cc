@@ -1,20 +1,13 @@
 /* The handshake, against peers that are older, newer, incompatible or no peers at all. */
 #include "raw_peer.h"
 
-#include <sodium.h>
 #include <unistd.h>
 
 namespace
 {
 using wire::operator+;
+using wire::refusal_in;
 using handshake = RawClientTest;
-
-plait_status_t refusal_in(const Bytes &packet)
-{
-    EXPECT_EQ(wire::refuse, wire::number_at(packet, 6, 2));
-    return static_cast<plait_status_t>(
-        static_cast<int16_t>(wire::number_at(wire::field_in(packet, wire::dial), 64, 2)));
-}
 
 TEST_F(handshake, an_older_peer_with_a_shorter_hello_connects)
 {
@@ -51,9 +44,7 @@ TEST_F(handshake, a_hello_that_comes_a_byte_at_a_time_is_read)
 {
     RawSocket client(listener.sockaddr());
 
-    for (uint8_t byte :
-         wire::signed_packet(wire::hello, wire::field(wire::dial, wire::Dial().bytes()) +
-                                              wire::offer_with() + wire::origin_on_loopback())) {
+    for (uint8_t byte : wire::signed_packet(wire::hello, wire::introduction())) {
         client.send({byte});
         progress();
     }
@@ -79,17 +70,9 @@ TEST_F(handshake, a_client_of_another_version_is_refused_and_the_log_names_both)
 
 TEST_F(handshake, a_server_of_another_version_fails_the_endpoint_naming_both)
 {
-    RawSocket port(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
-    plait_sockaddr_t where = sockaddr_of("127.0.0.1:0");
-    socklen_t length = sizeof(where.v4);
-    int fd = -1;
-
-    ASSERT_EQ(0, bind(port.fd(), &where.any, length) + listen(port.fd(), 1));
-    ASSERT_EQ(0, getsockname(port.fd(), &where.any, &length));
-    Endpoint &ep = server.connect(where);
-
-    until([&] { return (fd = accept(port.fd(), nullptr, nullptr)) >= 0; });
-    RawSocket newer(fd);
+    RawPort port;
+    Endpoint &ep = server.connect(port.sockaddr());
+    RawSocket newer(port.accept());
 
     newer.read_packet();
     newer.send(wire::packet(wire::refuse, {}, 7));
@@ -121,15 +104,14 @@ TEST_F(handshake, only_a_holder_of_the_address_gets_a_session)
 
     dial.to = server.info().id;
     dial.ordinal = 0;
-    Bytes fields =
-        wire::field(wire::dial, dial.bytes()) + wire::offer_with() + wire::origin_on_loopback();
+    Bytes fields = wire::introduction(dial);
 
     stranger.send(wire::signed_packet(wire::hello, fields, pattern(16)));
     holder.send(
         wire::signed_packet(wire::hello, fields, wire::field_in(server.address(), wire::secret)));
 
     EXPECT_EQ(PLAIT_ERR_ACCESS, refusal_in(stranger.read_packet()));
-    EXPECT_EQ(wire::accept, wire::number_at(holder.read_packet(), 6, 2));
+    EXPECT_EQ(wire::accept, wire::kind_of(holder.read_packet()));
 }
 
 TEST_F(handshake, a_lane_rejoins_only_with_the_secret_of_a_known_session)
@@ -140,9 +122,7 @@ TEST_F(handshake, a_lane_rejoins_only_with_the_secret_of_a_known_session)
     shake_hands(first);
     expect_message_from(first);
     Bytes answer = wire::field_in(last_accept, wire::dial);
-    Bytes nonces = wire::number(wire::number_at(answer, 48)) + wire::number(dial.nonce);
-    Bytes secret = wire::field_in(last_accept, wire::secret);
-    Bytes pad(16);
+    Bytes secret = wire::secret_in(last_accept);
     auto rejoin = [&](uint64_t token, const Bytes &key) {
         RawSocket socket(listener.sockaddr());
 
@@ -154,15 +134,11 @@ TEST_F(handshake, a_lane_rejoins_only_with_the_secret_of_a_known_session)
         return socket.read_packet();
     };
 
-    crypto_generichash(pad.data(), 16, nonces.data(), nonces.size(), Bytes(16).data(), 16);
-    for (size_t i = 0; i < secret.size(); i++) {
-        secret[i] ^= pad[i];
-    }
     uint64_t token = wire::number_at(answer, 24);
 
     EXPECT_EQ(PLAIT_ERR_CLOSED, refusal_in(rejoin(token + 1, secret)));
     EXPECT_EQ(PLAIT_ERR_ACCESS, refusal_in(rejoin(token, Bytes(16))));
-    EXPECT_EQ(wire::accept, wire::number_at(rejoin(token, secret), 6, 2));
+    EXPECT_EQ(wire::accept, wire::kind_of(rejoin(token, secret)));
     expect_message_from(first, 2);
 }
 

@@ -53,13 +53,25 @@ Bytes packet(unsigned kind, const Bytes &fields, unsigned version)
            fields;
 }
 
+Bytes hash(const Bytes &key, const Bytes &data)
+{
+    Bytes result(16);
+
+    crypto_generichash(result.data(), 16, data.data(), data.size(), key.data(), key.size());
+    return result;
+}
+
+Bytes sign(const Bytes &packet, const Bytes &key)
+{
+    Bytes bytes = packet;
+
+    copy(number(packet.size() + 20, 4), Buffer(bytes).part(8, 4));
+    return bytes + field(proof, hash(key, bytes));
+}
+
 Bytes signed_packet(unsigned kind, const Bytes &fields, const Bytes &key)
 {
-    Bytes bytes = packet(kind, fields + field(proof, Bytes(16)));
-
-    crypto_generichash(&bytes[bytes.size() - 16], 16, bytes.data(), bytes.size() - 20, key.data(),
-                       key.size());
-    return bytes;
+    return sign(packet(kind, fields), key);
 }
 
 Bytes frame(unsigned type, uint32_t seq, const Bytes &body, unsigned flags, unsigned aux,
@@ -86,6 +98,39 @@ Bytes offer_with(const Bytes &worker_tail, const Bytes &extra_fields)
 Bytes origin_on_loopback()
 {
     return field(origin, Bytes(18) + number(1, 1) + bytes_of("lo"));
+}
+
+Bytes introduction(const Dial &dial)
+{
+    return field(wire::dial, dial.bytes()) + offer_with() + origin_on_loopback();
+}
+
+unsigned kind_of(const Bytes &packet)
+{
+    return number_at(packet, 6, 2);
+}
+
+uint64_t nonce_of(const Bytes &packet)
+{
+    return number_at(field_in(packet, dial), 48);
+}
+
+plait_status_t refusal_in(const Bytes &packet)
+{
+    EXPECT_EQ(refuse, kind_of(packet));
+    return static_cast<plait_status_t>(
+        static_cast<int16_t>(number_at(field_in(packet, dial), 64, 2)));
+}
+
+Bytes secret_in(const Bytes &packet)
+{
+    Bytes masked = field_in(packet, secret);
+    Bytes pad = hash(Bytes(16), number(nonce_of(packet)) + number(Dial().nonce));
+
+    for (size_t i = 0; i < masked.size(); i++) {
+        masked[i] ^= pad[i];
+    }
+    return masked;
 }
 } // namespace wire
 
@@ -152,14 +197,35 @@ Bytes RawSocket::read_frame(unsigned type) const
     }
 }
 
+bool RawSocket::has_ended() const
+{
+    char ignored[4096];
+    ssize_t count = recv(fd_, ignored, sizeof(ignored), MSG_DONTWAIT);
+
+    return count == 0 || (count < 0 && errno != EAGAIN);
+}
+
 void RawSocket::wait_for_end() const
 {
-    until([&] {
-        char ignored[4096];
-        ssize_t count = recv(fd_, ignored, sizeof(ignored), MSG_DONTWAIT);
+    until([&] { return has_ended(); });
+}
 
-        return count == 0 || (count < 0 && errno != EAGAIN);
-    });
+RawPort::RawPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0))
+{
+    socklen_t length = sizeof(sockaddr_.v4);
+
+    if (bind(socket_.fd(), &sockaddr_.any, length) != 0 || listen(socket_.fd(), 8) != 0 ||
+        getsockname(socket_.fd(), &sockaddr_.any, &length) != 0) {
+        give_up("cannot listen");
+    }
+}
+
+int RawPort::accept() const
+{
+    int fd = -1;
+
+    until([&] { return (fd = ::accept(socket_.fd(), nullptr, nullptr)) >= 0; });
+    return fd;
 }
 
 RawClientTest::RawClientTest()
@@ -172,8 +238,8 @@ void RawClientTest::confirm(const RawSocket &socket, const Bytes &extra_fields)
     wire::Dial dial;
 
     last_accept = socket.read_packet();
-    ASSERT_EQ(wire::accept, wire::number_at(last_accept, 6, 2));
-    dial.echo = wire::number_at(wire::field_in(last_accept, wire::dial), 48);
+    ASSERT_EQ(wire::accept, wire::kind_of(last_accept));
+    dial.echo = wire::nonce_of(last_accept);
     socket.send(wire::signed_packet(wire::confirm, extra_fields +
                                                        wire::field(wire::dial, dial.bytes()) +
                                                        wire::field(wire::secret, Bytes(16))));
@@ -181,9 +247,7 @@ void RawClientTest::confirm(const RawSocket &socket, const Bytes &extra_fields)
 
 void RawClientTest::shake_hands(const RawSocket &socket)
 {
-    socket.send(wire::signed_packet(wire::hello, wire::field(wire::dial, wire::Dial().bytes()) +
-                                                     wire::offer_with() +
-                                                     wire::origin_on_loopback()));
+    socket.send(wire::signed_packet(wire::hello, wire::introduction()));
     confirm(socket);
 }
 

@@ -11,7 +11,9 @@ enum Packet {
     hello = 3,
     accept = 4,
     confirm = 5,
-    refuse = 6
+    refuse = 6,
+    knock = 7,
+    challenge = 8
 };
 enum Field {
     proof = 1,
@@ -24,7 +26,9 @@ enum Field {
     name,
     address,
     dial,
-    origin
+    origin,
+    greeting,
+    nonce = 15
 };
 enum Frame {
     ack,
@@ -51,6 +55,9 @@ Bytes field(unsigned type, const Bytes &value);
 /* The value of a packet's first field of this type. */
 Bytes field_in(const Bytes &packet, unsigned type);
 Bytes packet(unsigned kind, const Bytes &fields, unsigned version = 1);
+Bytes hash(const Bytes &key, const Bytes &data);
+/* Adds a PROOF to a packet. */
+Bytes sign(const Bytes &packet, const Bytes &key);
 Bytes signed_packet(unsigned kind, const Bytes &fields, const Bytes &key = Bytes(16));
 Bytes frame(unsigned type, uint32_t seq, const Bytes &body, unsigned flags = 0, unsigned aux = 0,
             uint32_t ack = 0);
@@ -73,6 +80,15 @@ struct Dial {
 Bytes offer_with(const Bytes &worker_tail = number(0) + number(0, 4) + number(4, 1),
                  const Bytes &extra_fields = {});
 Bytes origin_on_loopback();
+/* The fields of a first HELLO. */
+Bytes introduction(const Dial &dial = {});
+
+/* These read a packet: its kind, its sender's nonce, and the status of a REFUSE. */
+unsigned kind_of(const Bytes &packet);
+uint64_t nonce_of(const Bytes &packet);
+plait_status_t refusal_in(const Bytes &packet);
+/* The session's secret, from the ACCEPT that a listener gives to Dial(). */
+Bytes secret_in(const Bytes &packet);
 } // namespace wire
 
 class RawSocket
@@ -91,10 +107,27 @@ public:
     Bytes read_packet() const;
     /* The next frame of this type. */
     Bytes read_frame(unsigned type) const;
+    /* Drops what has come. */
+    bool has_ended() const;
     void wait_for_end() const;
 
 private:
     int fd_;
+};
+
+/* A port on loopback, for a raw server. */
+class RawPort
+{
+public:
+    RawPort();
+
+    const plait_sockaddr_t &sockaddr() const { return sockaddr_; }
+    /* Makes progress until a client comes, and returns its descriptor. */
+    int accept() const;
+
+private:
+    RawSocket socket_;
+    plait_sockaddr_t sockaddr_ = sockaddr_of("127.0.0.1:0");
 };
 
 /* A listener that accepts everyone, and a raw client. */
