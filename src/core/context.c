@@ -1,6 +1,7 @@
 /* Creating a context, and describing its settings and devices. */
 #include "core/context.h"
 #include "base/sized.h"
+#include "core/gpu/gpu.h"
 #include "core/memory/region.h"
 #include <stdlib.h>
 
@@ -40,6 +41,7 @@ plait_status_t plait_context_create(const plait_context_params_t *user_params,
     context->id = plait_random_id(&context->random);
     plait_multimap_init(&context->regions_by_id);
     plait_list_init(&context->regions);
+    plait_gpus_hold(&context->registry);
     *result = context;
     return PLAIT_OK;
 }
@@ -51,6 +53,7 @@ void plait_context_destroy(plait_context_t *context)
     }
     plait_regions_unmap_all(context);
     plait_fabrics_stop(context);
+    plait_gpus_release();
     plait_multimap_cleanup(&context->regions_by_id);
     pthread_rwlock_destroy(&context->region_lock);
     plait_registry_close(&context->registry);

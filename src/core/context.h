@@ -13,6 +13,7 @@ struct plait_context {
     plait_registry_t registry;
     plait_auth_t auth;
     uint64_t id;
+    struct plait_topo *topo; /* NULL until a choice depends on it */
 
     /* Held for reading while a peer's access touches a region, so that an unmap waits it out. */
     pthread_rwlock_t region_lock;
