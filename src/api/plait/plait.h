@@ -13,8 +13,22 @@
  * Callbacks run only inside plait_worker_progress(). They may post, cancel, close and free their
  * own operation, but not destroy the worker. Progress called from a callback does nothing.
  *
- * A context may be used from any thread. A worker, with its endpoints, listeners, messages, remote
- * keys and operations, follows the worker's thread mode. */
+ * These three rules hold for every function, and its own comment gives what is particular to it.
+ *
+ * Ownership. Plait keeps no pointer to an argument after a call returns, but for a pending
+ * operation's buffers, a region's memory, and callbacks with their `user`. A handle is stored only
+ * on success, and is then the caller's to give up. Handles must not be NULL, but destroying,
+ * unmapping or releasing NULL does nothing.
+ *
+ * Threads. Any thread may call a function that takes a context, a region, a configuration or no
+ * handle. A worker, with its endpoints, listeners, requests, messages, remote keys and operations,
+ * follows the worker's thread mode. No call on a handle may overlap the one that gives it up.
+ *
+ * Errors. A function that returns a status may give PLAIT_ERR_INVALID for a bad argument or `size`,
+ * PLAIT_ERR_UNSUPPORTED for a field or buffer that this library cannot handle, and
+ * PLAIT_ERR_NO_MEMORY; plait_last_error() says why. An operation may also end as
+ * PLAIT_ERR_CANCELED, as PLAIT_ERR_DEADLINE, or with its endpoint's failure: see
+ * plait_error_callback_t. A function that returns no status cannot fail. */
 #ifndef PLAIT_PLAIT_H
 #define PLAIT_PLAIT_H
 
@@ -86,7 +100,7 @@ PLAIT_API const char *plait_status_string(plait_status_t status);
  * several lines. Valid until the thread's next call to Plait. */
 PLAIT_API const char *plait_last_error(void);
 
-/* The library's version, as "major.minor.patch". */
+/* The library's version, as a static "major.minor.patch". */
 PLAIT_API const char *plait_version(void);
 
 /* ---- Handles ---- */
@@ -109,10 +123,12 @@ typedef union plait_sockaddr {
 } plait_sockaddr_t;
 
 /* Reads "host:port", "10.0.0.1:7000", "[::1]:7000" or "[fe80::1%eth0]:7000". An empty host or "*"
- * is every local address. May block to resolve a name. */
+ * is every local address. May block to resolve a name. Fails with PLAIT_ERR_NOT_FOUND if the name
+ * is unknown. */
 PLAIT_API plait_status_t plait_sockaddr_parse(const char *text, plait_sockaddr_t *address);
 
-/* Writes the form that plait_sockaddr_parse() reads, and returns `text`. */
+/* Writes the form that plait_sockaddr_parse() reads, and returns `text`. Any other family than IPv4
+ * and IPv6 gives "(no address)". */
 PLAIT_API const char *plait_sockaddr_format(const plait_sockaddr_t *address,
                                             char text[PLAIT_SOCKADDR_TEXT]);
 
@@ -133,7 +149,7 @@ typedef struct plait_context_params {
 
 /* Reads the settings, loads the components and lists their devices. Fails with PLAIT_ERR_INVALID
  * for a bad value, and PLAIT_ERR_NOT_FOUND if a component named in the settings is unusable or a
- * named device does not exist. */
+ * named device does not exist. Free it with plait_context_destroy(). */
 PLAIT_API plait_status_t plait_context_create(const plait_context_params_t *params,
                                               plait_context_t **context);
 
@@ -188,7 +204,8 @@ typedef struct plait_gpu_info {
 PLAIT_API plait_status_t plait_context_gpu(plait_context_t *context, unsigned index,
                                            plait_gpu_info_t *info);
 
-/* Gives the tree of NUMA nodes, bridges, GPUs and NICs, drawn as lines of text. */
+/* Gives the tree of NUMA nodes, bridges, GPUs and NICs, drawn as lines of text. Fails if the
+ * topology cannot be read. */
 PLAIT_API plait_status_t plait_context_topology(plait_context_t *context, const char **tree);
 
 /* ---- Operations ---- */
@@ -296,7 +313,10 @@ typedef struct plait_worker_params {
     plait_thread_mode_t thread_mode;
 } plait_worker_params_t;
 
-/* Opens the context's transports. A worker matches tags, runs handlers and owns endpoints. */
+/* Opens the context's transports. A worker matches tags, runs handlers and owns endpoints. Free it
+ * with plait_worker_destroy(), before its context. Fails with PLAIT_ERR_LIMIT if descriptors run
+ * out or the address would be too long, and with a transport's own error, such as PLAIT_ERR_IN_USE
+ * for a port. */
 PLAIT_API plait_status_t plait_worker_create(plait_context_t *context,
                                              const plait_worker_params_t *params,
                                              plait_worker_t **worker);
@@ -316,6 +336,7 @@ typedef struct plait_worker_info {
     size_t unmatched_bytes; /* payload that waits for a receive */
 } plait_worker_info_t;
 
+/* Describes the worker. The address and the descriptor stay the worker's. */
 PLAIT_API plait_status_t plait_worker_query(plait_worker_t *worker, plait_worker_info_t *info);
 
 typedef struct plait_counters {
@@ -332,7 +353,8 @@ typedef struct plait_traffic_info {
     uint64_t direct_bytes;     /* put, got or updated through mapped memory */
 } plait_traffic_info_t;
 
-/* What transport number `index` has carried, or PLAIT_ERR_NOT_FOUND past the last. */
+/* What transport number `index` has carried, or PLAIT_ERR_NOT_FOUND past the last. The name lives
+ * as long as the context. */
 PLAIT_API plait_status_t plait_worker_traffic(plait_worker_t *worker, unsigned index,
                                               plait_traffic_info_t *info);
 
@@ -356,11 +378,12 @@ PLAIT_API void plait_worker_signal(plait_worker_t *worker);
 PLAIT_API void plait_worker_lock(plait_worker_t *worker);
 PLAIT_API void plait_worker_unlock(plait_worker_t *worker);
 
-/* Flushes every endpoint of the worker, closed ones included, and reports the first error. */
+/* Flushes every endpoint of the worker, closed ones included, and reports the first error. `op`
+ * must not be NULL. */
 PLAIT_API plait_status_t plait_worker_flush(plait_worker_t *worker, const plait_op_params_t *params,
                                             plait_op_t *op);
 
-/* Fences every endpoint of the worker. */
+/* Like plait_ep_fence(), on every endpoint of the worker. */
 PLAIT_API plait_status_t plait_worker_fence(plait_worker_t *worker);
 
 /* The length of a worker address or packed key, read from its first 12 bytes, which need no
@@ -383,7 +406,9 @@ typedef struct plait_listener_params {
     void *user;
 } plait_listener_params_t;
 
-/* Listens through every connection manager in PLAIT_CM that can. */
+/* Listens through every connection manager in PLAIT_CM that can. It needs `on_request`, and lives
+ * until plait_listener_destroy() or the worker's end. Fails with PLAIT_ERR_IN_USE if the port is
+ * taken, PLAIT_ERR_UNSUPPORTED if no manager is usable, or a manager's own error. */
 PLAIT_API plait_status_t plait_listener_create(plait_worker_t *worker,
                                                const plait_listener_params_t *params,
                                                plait_listener_t **listener);
@@ -403,6 +428,7 @@ typedef struct plait_request_info {
     size_t greeting_length;
 } plait_request_info_t;
 
+/* Describes a client that has not been answered yet. */
 PLAIT_API plait_status_t plait_request_query(plait_request_t *request, plait_request_info_t *info);
 
 /* The client's endpoint fails with PLAIT_ERR_REJECTED. Frees the request. */
@@ -411,7 +437,11 @@ PLAIT_API void plait_request_reject(plait_request_t *request);
 /* ---- Endpoints ---- */
 
 /* The endpoint has failed for good, and its pending operations have completed. Runs at most once,
- * and never after plait_ep_close(), which is still needed. `reason` lives until that call. */
+ * and never after plait_ep_close(), which is still needed. `reason` lives until that call.
+ *
+ * A peer that was never reached gives PLAIT_ERR_UNREACHABLE, _REFUSED, _REJECTED, _VERSION or
+ * _AUTH. One that is lost gives PLAIT_ERR_RESET, _TIMED_OUT, _CLOSED, _RESTARTED or _PROTOCOL.
+ * Operations that are posted later fail at once, with the same status. */
 typedef void (*plait_error_callback_t)(plait_ep_t *ep, plait_status_t status, const char *reason,
                                        void *user);
 
@@ -447,24 +477,30 @@ typedef struct plait_ep_params {
 
 /* Never waits: operations can be posted at once. By worker address it is purely local, and fails
  * with PLAIT_ERR_UNREACHABLE if no transport is in common. When two workers create endpoints by
- * each other's address, the nth of one is paired with the nth of the other. */
+ * each other's address, the nth of one is paired with the nth of the other. Other failures to
+ * connect come later, as the endpoint's failure. A greeting that is too long gives PLAIT_ERR_LIMIT,
+ * and an address of another wire version PLAIT_ERR_VERSION. Give the endpoint up with
+ * plait_ep_close(). */
 PLAIT_API plait_status_t plait_ep_create(plait_worker_t *worker, const plait_ep_params_t *params,
                                          plait_ep_t **ep);
 
 /* Gives up the handle. A graceful close completes when the endpoint's pending sends, puts, gets and
  * atomics have, and needs nothing more from the peer; the worker goes on delivering their data.
  * With PLAIT_OP_FORCE it is done at once: pending operations are cancelled and the peer's endpoint
- * fails. Closing a failed endpoint succeeds. `op` may be NULL. */
+ * fails. Closing a failed endpoint succeeds. `op` may be NULL. The handle is gone whatever the
+ * outcome, unless that is PLAIT_ERR_INVALID: bad `params`, or an endpoint that is not held. */
 PLAIT_API plait_status_t plait_ep_close(plait_ep_t *ep, const plait_op_params_t *params,
                                         plait_op_t *op);
 
 /* Completes when all that was posted before has been applied to the peer's memory or handed to its
  * matching, and earlier gets and atomics have their results. It is also a fence. It reports the
- * first failure, since the last flush, of a put, get or atomic that had no `op`. */
+ * first failure, since the last flush, of a put, get or atomic that had no `op`. `op` must not be
+ * NULL. */
 PLAIT_API plait_status_t plait_ep_flush(plait_ep_t *ep, const plait_op_params_t *params,
                                         plait_op_t *op);
 
-/* Earlier puts, gets and atomics take effect before anything posted later. Never waits. */
+/* Earlier puts, gets and atomics take effect before anything posted later. Never waits. On a failed
+ * endpoint it does nothing. */
 PLAIT_API plait_status_t plait_ep_fence(plait_ep_t *ep);
 
 typedef struct plait_ep_info {
@@ -483,6 +519,8 @@ typedef struct plait_ep_info {
     size_t stream_bytes; /* waiting for plait_stream_recv() */
 } plait_ep_info_t;
 
+/* Describes the endpoint, failed or not. The strings stay Plait's, and live as long as the
+ * handle. */
 PLAIT_API plait_status_t plait_ep_query(plait_ep_t *ep, plait_ep_info_t *info);
 
 /* The counters of one lane of the endpoint's configuration, or PLAIT_ERR_NOT_FOUND. */
@@ -539,6 +577,8 @@ typedef struct plait_message {
     const void *data; /* an active message's payload, or NULL if it is still with the sender */
 } plait_message_t;
 
+/* Sends a message for a receive with a matching tag. A long one stays pending until it is received,
+ * and gives PLAIT_ERR_WITHDRAWN if that receive is cancelled. */
 PLAIT_API plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t length,
                                         uint64_t tag, const plait_op_params_t *params,
                                         plait_op_t *op);
@@ -547,7 +587,8 @@ PLAIT_API plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t
 
 /* Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`. A
  * longer message fills the buffer, is consumed, and gives PLAIT_ERR_TRUNCATED. Until it is matched,
- * a receive belongs to no endpoint and outlives their failures. */
+ * a receive belongs to no endpoint and outlives their failures. It gives PLAIT_ERR_WITHDRAWN if the
+ * send that it matched is cancelled. `op` must not be NULL. */
 PLAIT_API plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length,
                                         uint64_t tag, uint64_t mask,
                                         const plait_op_params_t *params, plait_op_t *op);
@@ -565,11 +606,12 @@ PLAIT_API plait_message_t *plait_tag_claim(plait_worker_t *worker, uint64_t tag,
 typedef void (*plait_am_handler_t)(plait_message_t *message, void *user);
 
 /* Sets the handler for `id`, or removes it with NULL. A message with no handler is dropped with a
- * warning, and a rendezvous sender gets PLAIT_ERR_NOT_FOUND. */
+ * warning, and a rendezvous sender gets PLAIT_ERR_NOT_FOUND. `user` stays the caller's. */
 PLAIT_API plait_status_t plait_am_set_handler(plait_worker_t *worker, uint16_t id,
                                               plait_am_handler_t handler, void *user);
 
-/* The header, of up to PLAIT_MAX_HEADER bytes, also lives until completion. */
+/* Sends a message to the peer's handler for `id`. The header also lives until completion; one of
+ * over PLAIT_MAX_HEADER bytes gives PLAIT_ERR_LIMIT. Otherwise like plait_tag_send(). */
 PLAIT_API plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header,
                                        size_t header_length, const void *data, size_t length,
                                        const plait_op_params_t *params, plait_op_t *op);
@@ -579,14 +621,15 @@ PLAIT_API plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *
 PLAIT_API plait_message_t *plait_message_keep(plait_message_t *message);
 
 /* Receives a claimed, kept or just-arrived message's payload, and frees the message. If the
- * arguments are invalid, the message is left as it was. */
+ * arguments are invalid, the message is left as it was. Otherwise it ends as plait_tag_recv()
+ * does. */
 PLAIT_API plait_status_t plait_message_recv(plait_message_t *message, void *data, size_t length,
                                             const plait_op_params_t *params, plait_op_t *op);
 
 /* Frees a claimed or kept message. A sender that waits for it completes successfully. */
 PLAIT_API void plait_message_release(plait_message_t *message);
 
-/* The kept message whose `data` this is. */
+/* The kept message whose `data` this is. No other pointer is allowed. */
 PLAIT_API plait_message_t *plait_message_of(const void *data);
 
 /* ---- Streams ---- */
@@ -624,7 +667,10 @@ typedef struct plait_region_params {
     plait_memory_type_t memory_type;
 } plait_region_params_t;
 
-/* Opens memory to peers of all the context's workers. Regions may be empty, and may overlap. */
+/* Opens memory to peers of all the context's workers. Regions may be empty, and may overlap. Memory
+ * that Plait did not allocate stays the caller's, and must outlive the region, which ends with
+ * plait_region_unmap() or the context. Allocating gives PLAIT_ERR_IN_USE if `address` is taken, and
+ * PLAIT_ERR_LIMIT at a limit of the system. */
 PLAIT_API plait_status_t plait_region_map(plait_context_t *context,
                                           const plait_region_params_t *params,
                                           plait_region_t **region);
@@ -641,11 +687,13 @@ typedef struct plait_region_info {
     size_t key_length;
 } plait_region_info_t;
 
+/* Gives the memory, and the key to send to peers. */
 PLAIT_API plait_status_t plait_region_query(const plait_region_t *region,
                                             plait_region_info_t *info);
 
 /* Makes a key usable on `ep`, and on other endpoints to the same context. Fails with
- * PLAIT_ERR_RESTARTED if it was made by another context than the peer's. */
+ * PLAIT_ERR_RESTARTED if it was made by another context than the peer's. A key of another wire
+ * version gives PLAIT_ERR_VERSION. Free it with plait_rkey_destroy(). */
 PLAIT_API plait_status_t plait_rkey_unpack(plait_ep_t *ep, const void *key, size_t length,
                                            plait_rkey_t **rkey);
 
@@ -661,6 +709,7 @@ typedef struct plait_rkey_info {
     void *pointer; /* that start mapped here until the key is destroyed, or NULL if it cannot be */
 } plait_rkey_info_t;
 
+/* Describes the region behind the key, without asking the peer. */
 PLAIT_API plait_status_t plait_rkey_query(const plait_rkey_t *rkey, plait_rkey_info_t *info);
 
 /* ---- One-sided operations ----
@@ -668,12 +717,17 @@ PLAIT_API plait_status_t plait_rkey_query(const plait_rkey_t *rkey, plait_rkey_i
  * `remote` is an address in the peer's address space. They are unordered until a fence or flush.
  * With an `op`, completion means that the target has applied it. With a NULL `op`, PLAIT_OK means
  * that the local buffer is free (or filled), PLAIT_PENDING that it is in use until a flush, and a
- * later failure is reported by that flush. A bad access leaves the endpoint usable. */
+ * later failure is reported by that flush.
+ *
+ * They give PLAIT_ERR_ACCESS out of the region's bounds, without the right, or after it was
+ * unmapped, and PLAIT_ERR_RESTARTED with another context's key. The endpoint stays usable. */
 
+/* Writes `data` to the peer's memory. Needs PLAIT_ACCESS_WRITE. */
 PLAIT_API plait_status_t plait_put(plait_ep_t *ep, const void *data, size_t length, uint64_t remote,
                                    plait_rkey_t *rkey, const plait_op_params_t *params,
                                    plait_op_t *op);
 
+/* Reads the peer's memory into `data`. Needs PLAIT_ACCESS_READ. */
 PLAIT_API plait_status_t plait_get(plait_ep_t *ep, void *data, size_t length, uint64_t remote,
                                    plait_rkey_t *rkey, const plait_op_params_t *params,
                                    plait_op_t *op);
@@ -685,11 +739,13 @@ typedef struct plait_block {
 } plait_block_t;
 
 /* One operation over up to PLAIT_MAX_BLOCKS blocks of one region. The list is copied, with
- * neighbours merged. If any block is out of bounds, none is moved. */
+ * neighbours merged. If any block is out of bounds, none is moved. A longer list gives
+ * PLAIT_ERR_LIMIT. */
 PLAIT_API plait_status_t plait_put_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
                                         plait_rkey_t *rkey, const plait_op_params_t *params,
                                         plait_op_t *op);
 
+/* Like plait_put_list(), but reads into each block's `local`. */
 PLAIT_API plait_status_t plait_get_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
                                         plait_rkey_t *rkey, const plait_op_params_t *params,
                                         plait_op_t *op);
@@ -711,8 +767,8 @@ typedef struct plait_atomic {
     void *result; /* `width` bytes for the old value, or NULL not to fetch it */
 } plait_atomic_t;
 
-/* Atomic against other Plait atomics and the target's own atomic instructions. `atomic` is
- * copied. */
+/* Atomic against other Plait atomics and the target's own atomic instructions. `atomic` is copied.
+ * Its `result` lives until completion. Needs PLAIT_ACCESS_ATOMIC. */
 PLAIT_API plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64_t remote,
                                       plait_rkey_t *rkey, const plait_op_params_t *params,
                                       plait_op_t *op);
