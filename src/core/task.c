@@ -2,7 +2,7 @@
 #include "base/minmax.h"
 #include "base/sized.h"
 #include "core/message/message.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 const plait_op_params_t *plait_op_params_convert(const plait_op_params_t *params,
                                                  plait_op_params_t *storage)
@@ -147,6 +147,7 @@ static void detach(plait_task_t *task, plait_status_t status)
     bool unwatched = (task->flags & (PLAIT_TASK_POOLED | PLAIT_TASK_POSTING)) == PLAIT_TASK_POOLED;
 
     plait_task_unlist(task);
+    plait_native_end(task);
     if (task->owned != NULL) {
         free(task->owned);
     }
@@ -242,8 +243,9 @@ void plait_task_abort(plait_task_t *task, plait_status_t status)
         tell_peer(task);
     }
     plait_task_finish(task, status,
-                      (task->flags & PLAIT_TASK_BEGUN) != 0 ? PLAIT_EFFECT_MAYBE
-                                                            : PLAIT_EFFECT_NONE);
+                      (task->flags & (PLAIT_TASK_BEGUN | PLAIT_TASK_TOUCHED)) != 0
+                          ? PLAIT_EFFECT_MAYBE
+                          : PLAIT_EFFECT_NONE);
     if (forces_close && session != NULL) {
         plait_close_force(session);
     }

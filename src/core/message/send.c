@@ -1,7 +1,7 @@
 /* Sending tagged and active messages: in one record, in fragments, or by rendezvous. */
 #include "base/minmax.h"
 #include "core/message/message.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 #define LEAST_EXPOSED ((size_t)8 << 10) /* below this a read across processes never pays */
 
@@ -156,6 +156,7 @@ static void announce(plait_task_t *task, unsigned flags, plait_bytes_t header)
     flags |= PLAIT_MESSAGE_RENDEZVOUS | expose(task);
     plait_transfer_source(task, false);
     number_first(task, flags, header, &task->buffer, 0);
+    plait_native_expose_early(task);
 }
 
 /* A synchronous message that takes several records could be answered before its last. */
