@@ -12,6 +12,7 @@ EXTRA_test_gtest_sim_test_SOURCES = \
 	test/gtest/sim/network.cc \
 	test/gtest/sim/nodes.cc \
 	test/gtest/sim/operations.cc \
+	test/gtest/sim/rdma.cc \
 	test/gtest/sim/ring.cc \
 	test/gtest/sim/scenario.cc \
 	test/gtest/sim/settle.cc \

@@ -38,9 +38,10 @@ struct Op {
     bool has_handle = true;
     bool steady = false; /* it must not be cancelled */
     size_t length = 0;
-    Bytes buffer;  /* `length` bytes and a guard */
-    Bytes header;  /* of an active message or a notice */
-    Bytes content; /* what it sends, or what it fetched */
+    Bytes buffer;                    /* `length` bytes and a guard */
+    Bytes header;                    /* of an active message or a notice */
+    Bytes content;                   /* what it sends, or what it fetched */
+    plait_region_t *cover = nullptr; /* a region that happens to hold the buffer */
     std::vector<iovec> pieces;
     size_t coded = 0; /* bytes that have been through the codec */
 
@@ -202,6 +203,8 @@ void poll_ops(Node &node);
 void maybe_act_in_callback(Node &node);
 void cancel(Op &op);
 void cancel_any(Node &node);
+void uncover_any(Node &node);
+void check_lent(const uint8_t *bytes);
 void check_ops();
 bool all_scribble(const uint8_t *bytes, size_t length);
 
@@ -275,6 +278,7 @@ struct Totals {
     uint64_t operations = 0;
     uint64_t faults = 0;
     uint64_t replays = 0;
+    uint64_t moved = 0; /* by RDMA work */
     uint64_t failed_endpoints = 0;
     uint64_t fingerprint = 0; /* of every random choice, and of the clock */
 };

@@ -13,13 +13,18 @@ Network network;
 bool Lane::ready() const
 {
     return !reported && !process->killed &&
-           ((has_input() && !deaf) || failure != PLAIT_OK || (blocked && has_room()));
+           ((has_input() && !deaf) || completions != 0 || failure != PLAIT_OK ||
+            (blocked && has_room()));
 }
 
 unsigned Lane::serve()
 {
     plait_uct_host_t *host = iface->host;
     network.on_activity(*this);
+    if (completions != 0) {
+        host->completed(this, std::exchange(completions, 0));
+        return 1;
+    }
     if (blocked && failure == PLAIT_OK && has_room()) {
         blocked = false;
         host->writable(this);
@@ -31,7 +36,7 @@ unsigned Lane::serve()
         reported = true;
         host->failed(this, failure, "simulated");
     }
-    SIM_CHECK(!closed, "lane %u was closed inside a report", id);
+    SIM_CHECK(iface != nullptr, "lane %u was closed inside a report", id);
     return 1;
 }
 
@@ -151,6 +156,12 @@ void Network::pair(Lane *lane, std::unique_ptr<Lane> other, Port *port)
     far->peer = lane;
     lane->peer = far;
     lane->connected = far->connected = true;
+    if (rdma && lane->rail != RING) {
+        lane->domain = &lane->process->fabric->domains[lane->rail];
+        far->domain = &far->process->fabric->domains[lane->rail];
+        lane->peer_domain = far->domain->id;
+        far->peer_domain = lane->domain->id;
+    }
     port->backlog.push_back(far);
     lane->process->nudge();
     far->process->nudge();

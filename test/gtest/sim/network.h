@@ -17,6 +17,16 @@ constexpr unsigned RING = MAX_RAILS + 1;
 struct Lane;
 struct Port;
 
+struct Fabric : plait_uct_fabric_t {
+    plait_uct_domain_t domains[LOOPBACK + 1];
+};
+
+struct Registration : plait_uct_registration_t {
+    const plait_uct_domain_t *domain;
+    plait_uct_span_t span;
+    bool alive;
+};
+
 struct Iface : plait_uct_iface_t {
     Process *process = nullptr;
     Port *port = nullptr;
@@ -38,6 +48,11 @@ struct Lane : plait_uct_lane_t, Descriptor {
     bool reported = false;             /* `failed` was called */
     plait_status_t failure = PLAIT_OK; /* to report once the input has been read */
     Time held_until = 0;               /* its output is stuck on the way */
+
+    std::deque<plait_uct_work_t> work; /* what is left of each piece */
+    unsigned completions = 0;          /* to report */
+    uint64_t worked = 0;               /* bytes */
+    bool halted = false;
 
     Lane() : plait_uct_lane_t{} {}
     bool ready() const override;
@@ -86,11 +101,15 @@ struct Network {
     bool broken_cm = false;
     bool rings = false;
     bool rings_can_read = false;
-    size_t window = 0; /* bytes in each of a connection's buffers */
+    bool rdma = false;         /* streams have devices that take work */
+    unsigned refusal_odds = 0; /* one registration in this many fails */
+    size_t window = 0;         /* bytes in each of a connection's buffers */
     Time latency[RING + 1] = {};
     std::function<void(Process &, unsigned slot)> on_no_route; /* if set, some dials fail so */
-    std::function<void(Lane &)> on_activity; /* where a fault does the most harm */
-    unsigned cut_odds = 0; /* one read, write or packet in this many is cut short */
+    std::function<void(Lane &)> on_activity;      /* where a fault does the most harm */
+    std::function<void(const uint8_t *)> on_read; /* by a device, at the far end */
+    std::function<void()> on_break; /* a lane is lost to work that was stopped or refused */
+    unsigned cut_odds = 0;          /* one read, write or packet in this many is cut short */
 
     /* Packets from one slot to another are lost in this span. */
     struct Darkness {
@@ -102,6 +121,9 @@ struct Network {
     std::deque<Iface> ifaces;
     std::deque<Port> ports;
     std::deque<Memory> memories;
+    std::deque<Fabric> fabrics;
+    std::deque<Registration> registrations;
+    uint64_t moved = 0; /* by work */
 
     bool carries(unsigned from, unsigned to, unsigned rail) const
     {
@@ -130,6 +152,7 @@ const plait_uct_component_t *stream_cm();
 /* Nothing ever listens through it, so it gives way to the next. */
 const plait_uct_component_t *broken_cm();
 const plait_uct_component_t *ring_transport();
+const plait_uct_rdma_ops_t *rdma_ops();
 
 plait_sockaddr_t sockaddr_of(unsigned slot, unsigned rail, unsigned port);
 void name_device(char (&name)[PLAIT_NAME_SIZE], unsigned rail);

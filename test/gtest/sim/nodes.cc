@@ -74,6 +74,7 @@ Node &start(const Process &like)
 
     world.starting = &node;
     SIM_CHECK(plait_context_create(nullptr, &node.context) == PLAIT_OK, "%s", plait_last_error());
+    node.desk.fabric = node.fabric;
     start_worker(node, node.context);
     if (!model.nat && dice.one_in(6)) {
         node.desk.name += "-desk";

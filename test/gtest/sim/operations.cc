@@ -108,11 +108,14 @@ bool allowed(const Op &op)
         return (op.kind == Kind::STREAM_RECEIVE && op.side->peer->closed) ||
                (op.kind == Kind::FLUSH && op.side == nullptr && any_side(op, may_lose_last_word)) ||
                any_side(op, [](const Side &side) { return side.excused; });
+    case PLAIT_ERR_TIMED_OUT: /* behind NAT, a peer that has finished cannot be asked */
+        return (model.nat && op.kind == Kind::FLUSH && op.side == nullptr &&
+                any_side(op, may_lose_last_word)) ||
+               any_side(op, [](const Side &side) { return side.excused; });
     case PLAIT_ERR_UNREACHABLE:
     case PLAIT_ERR_REFUSED:
     case PLAIT_ERR_REJECTED:
     case PLAIT_ERR_RESET:
-    case PLAIT_ERR_TIMED_OUT:
     case PLAIT_ERR_RESTARTED:
         return any_side(op, [](const Side &side) { return side.excused; });
     default:
@@ -171,6 +174,11 @@ Op &new_op(Kind kind, Node &node, Side *side, size_t length)
         kind == Kind::PUT) {
         dice.fill(op.buffer.data(), length);
         op.content.assign(op.buffer.data(), op.buffer.data() + length);
+    }
+    if (network.rdma && length > 8000 && dice.one_in(2)) {
+        const Plenty plenty;
+        const plait_region_params_t cover{sizeof(cover), op.buffer.data(), length};
+        plait_region_map(node.context, &cover, &op.cover);
     }
     op.params.size = sizeof(op.params);
     op.params.user = &op;
@@ -304,6 +312,24 @@ void cancel_any(Node &node)
     Op *op = !node.pending.empty() && dice.one_in(3) ? node.pending.back() : any_of(node.pending);
     if (op != nullptr && op->has_handle && !op->steady && !op->canceled) {
         cancel(*op);
+    }
+}
+
+/* The memory stays the operation's, though the keys that it was using die. */
+void uncover_any(Node &node)
+{
+    Op *op = any_of(node.pending);
+    if (op != nullptr) {
+        plait_region_unmap(std::exchange(op->cover, nullptr));
+    }
+}
+
+void check_lent(const uint8_t *bytes)
+{
+    for (const Op &op : model.ops) {
+        const bool stopped = op.status == PLAIT_ERR_CANCELED || op.status == PLAIT_ERR_DEADLINE;
+        SIM_CHECK(!stopped || bytes < op.buffer.data() || bytes >= op.buffer.data() + op.length,
+                  "a device read the buffer of op %u after its end", op.id);
     }
 }
 

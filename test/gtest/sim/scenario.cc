@@ -51,11 +51,11 @@ struct Scenario {
 void draw_actions()
 {
     static const std::pair<Action, unsigned> weights[] = {
-        {send_tag, 8},   {receive_tag, 6},  {claim_tag, 2},      {retract_any, 1},
-        {send_am, 6},    {take_kept, 2},    {send_stream, 3},    {receive_stream, 3},
-        {put_or_get, 8}, {update_slot, 3},  {add_to_counter, 4}, {fence_any, 2},
-        {flush_any, 3},  {flush_worker, 1}, {cancel_any, 3},     {remap_any, 1},
-        {close_any, 1},  {flood, 1},        {reopen_listener, 1}};
+        {send_tag, 8},   {receive_tag, 6},  {claim_tag, 2},       {retract_any, 1},
+        {send_am, 6},    {take_kept, 2},    {send_stream, 3},     {receive_stream, 3},
+        {put_or_get, 8}, {update_slot, 3},  {add_to_counter, 4},  {fence_any, 2},
+        {flush_any, 3},  {flush_worker, 1}, {cancel_any, 3},      {remap_any, 1},
+        {close_any, 1},  {flood, 1},        {reopen_listener, 1}, {uncover_any, 1}};
     model.actions = {connect_any, connect_any, send_am};
     for (const auto &[action, weight] : weights) {
         model.actions.insert(model.actions.end(), size_t{weight} * dice.pick({0U, 1U, 1U, 2U}),
@@ -85,6 +85,13 @@ void Scenario::draw_cluster()
     network.rings = dice.one_in(2);
     network.rings_can_read = !dice.one_in(3);
     network.loopback = dice.one_in(3);
+    network.rdma = dice.one_in(3);
+    network.refusal_odds = dice.pick({0U, 0U, 4U});
+    network.on_read = check_lent;
+    network.on_break = [] { model.faults++; };
+    if (network.rdma && dice.one_in(3)) {
+        model.scale = std::max<size_t>(model.scale, 60000);
+    }
     network.window = model.scale / 16 + dice.pick<size_t>({300, 4000, 20000, 200000});
     if (dice.one_in(3)) {
         network.on_no_route = excuse_first_contact;
@@ -334,6 +341,7 @@ std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
         return violation.what;
     }
     totals.faults += model.faults;
+    totals.moved += network.moved;
     totals.replays += model.replays;
     for (const Side &side : model.sides) {
         totals.failed_endpoints += side.failed ? 1U : 0U;

@@ -154,6 +154,9 @@ void check_outcome()
     for (const Memory &memory : network.memories) {
         SIM_CHECK(memory.alive == 0, "memory is still exposed, allocated or attached");
     }
+    for (const Registration &registration : network.registrations) {
+        SIM_CHECK(!registration.alive, "memory is still registered");
+    }
     SIM_CHECK(world.allocations == 0, "the core leaked %ld allocations", world.allocations);
 }
 

@@ -87,8 +87,8 @@ TEST_F(simulator, guarantees_hold_under_random_work_and_faults)
         EXPECT_TRUE(violation.empty()) << replay_hint << "violation: " << violation;
     }
     printf("%lu seeds from %lu passed: %lu operations, %lu faults, %lu records replayed, "
-           "%lu endpoints failed\n",
-           passed, first, totals.operations, totals.faults, totals.replays,
+           "%lu bytes moved by RDMA, %lu endpoints failed\n",
+           passed, first, totals.operations, totals.faults, totals.replays, totals.moved,
            totals.failed_endpoints);
 }
 

@@ -220,11 +220,11 @@ void health(plait_uct_lane_t *lane, plait_uct_health_t *health)
 {
     const Socket &socket = socket_of(lane);
     *health = {};
-    health->delivered = socket.acked;
+    health->delivered = socket.acked + socket.worked;
     health->backlog = socket.output.size() - socket.acked;
     health->rtt_ns = network.latency[socket.rail];
     health->waiting = !socket.connected || (health->backlog != 0 && !socket.window_full()) ||
-                      socket.probe_unanswered();
+                      !socket.work.empty() || socket.probe_unanswered();
 }
 
 plait_status_t dial(plait_uct_iface_t *base, unsigned slot, unsigned rail, unsigned port,
@@ -276,6 +276,7 @@ const plait_uct_component_t *stream_transport()
     static plait_uct_component_t result = component(PLAIT_UCT_TRANSPORT, "stream");
     result.priority = 10;
     result.eager_limit = 16384;
+    result.rdma = network.rdma ? rdma_ops() : nullptr;
     result.ops.connect = [](plait_uct_iface_t *iface, const plait_uct_device_t *local,
                             const plait_uct_device_t *remote, plait_uct_lane_t **lane,
                             plait_uct_reason_t *reason) {
@@ -292,6 +293,7 @@ const plait_uct_component_t *stream_cm()
 {
     static plait_uct_component_t result = component(PLAIT_UCT_CM, "streamcm");
     result.transport = "stream";
+    result.rdma = rdma_ops();
     result.ops.listen = [](plait_uct_iface_t *iface, const plait_sockaddr_t *sockaddr,
                            plait_uct_listener_t **listener, plait_uct_reason_t *) {
         auto *ours = static_cast<Iface *>(iface);

@@ -7,6 +7,7 @@ extern "C" {
 #include "base/platform.h"
 #include "base/poller.h"
 #include "uct/registry.h"
+#include <plait/uct_rdma.h>
 }
 
 #include <algorithm>
@@ -102,6 +103,7 @@ struct Process {
     bool hidden = false; /* behind NAT: it can dial listeners, and nothing can dial it */
     plait_settings_t settings{};
 
+    struct Fabric *fabric = nullptr;
     plait_worker_t *worker = nullptr;
     plait_poller poller;
     std::function<void()> after_progress;
