@@ -1,0 +1,31 @@
+# The lanes that are linked into both rc_verbs and rdmacm.
+noinst_LTLIBRARIES += libplait_verbs.la
+libplait_verbs_la_SOURCES = \
+	src/plugins/verbs/depths.c \
+	src/plugins/verbs/fabric.c \
+	src/plugins/verbs/gid.c \
+	src/plugins/verbs/hello.c \
+	src/plugins/verbs/lane.c \
+	src/plugins/verbs/port.c \
+	src/plugins/verbs/post.c \
+	src/plugins/verbs/qp.c \
+	src/plugins/verbs/rules.h \
+	src/plugins/verbs/station.c \
+	src/plugins/verbs/verbs.h
+libplait_verbs_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
+libplait_verbs_la_LIBADD = libplait_socket.la $(VERBS_LIBS)
+
+# rdma-core keeps its devices and drivers for good, so it must not be unloaded.
+VERBS_MODULE_LDFLAGS = $(MODULE_LDFLAGS) -Wl,-z,nodelete
+
+plugin_LTLIBRARIES += plait/plait_rc_verbs.la
+plait_plait_rc_verbs_la_SOURCES = \
+	src/plugins/tcp/devices.c \
+	src/plugins/verbs/bringup.c \
+	src/plugins/verbs/bringup.h \
+	src/plugins/verbs/devices.c \
+	src/plugins/verbs/devices.h \
+	src/plugins/verbs/rc_verbs.c
+plait_plait_rc_verbs_la_CPPFLAGS = $(libplait_verbs_la_CPPFLAGS)
+plait_plait_rc_verbs_la_LDFLAGS = $(VERBS_MODULE_LDFLAGS)
+plait_plait_rc_verbs_la_LIBADD = libplait_verbs.la

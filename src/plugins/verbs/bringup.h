@@ -1,0 +1,28 @@
+/* An rc_verbs iface, whose lanes exchange their hellos over TCP. */
+#ifndef PLAIT_VERBS_BRINGUP_H
+#define PLAIT_VERBS_BRINGUP_H
+
+#include "plugins/verbs/devices.h"
+#include "plugins/verbs/verbs.h"
+
+typedef struct plait_verbs_transport {
+    plait_verbs_iface_t verbs;
+    plait_uct_host_t host; /* what the sockets report to */
+    plait_uct_iface_t *sockets;
+    const plait_uct_device_t *devices;
+    unsigned device_count;
+} plait_verbs_transport_t;
+
+extern const plait_verbs_line_ops_t plait_verbs_socket_line;
+
+/* Sets the reports of `host` that concern lanes. */
+void plait_verbs_bringup_init(plait_uct_host_t *host);
+
+/* Splits a device's address. Zero if it is malformed. */
+plait_verbs_kind_t plait_verbs_unpack(const plait_uct_device_t *device, plait_sockaddr_t *address);
+
+plait_status_t plait_verbs_connect(plait_uct_iface_t *base, const plait_uct_device_t *local,
+                                   const plait_uct_device_t *remote, plait_uct_lane_t **result,
+                                   plait_uct_reason_t *reason);
+
+#endif

@@ -1,0 +1,276 @@
+/* Opening devices for a context, and registering memory with them. */
+#include "plugins/verbs/verbs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+typedef struct registration {
+    plait_uct_registration_t base;
+    struct ibv_mr *mr;
+} registration_t;
+
+plait_status_t plait_verbs_explain(plait_uct_reason_t *reason, plait_status_t status,
+                                   const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(reason->text, sizeof(reason->text), format, args);
+    va_end(args);
+    return status;
+}
+
+/* Queues are locked memory too. A limit of zero gives EPERM. */
+plait_status_t plait_verbs_refused(plait_uct_reason_t *reason, const char *device,
+                                   const char *action, int error)
+{
+    struct rlimit limit;
+    char text[80];
+
+    if (error == EMFILE) {
+        return plait_verbs_explain(reason, PLAIT_ERR_LIMIT,
+                                   "%s cannot %s: too many open files; raise ulimit -n", device,
+                                   action);
+    }
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
+        (error == ENOMEM || (error == EPERM && limit.rlim_cur == 0))) {
+        return plait_verbs_explain(
+            reason, PLAIT_ERR_LIMIT,
+            "%s cannot %s within the limit of %llu KiB of locked memory; raise ulimit -l", device,
+            action, (unsigned long long)limit.rlim_cur / 1024);
+    }
+    return plait_verbs_explain(reason, error == ENOMEM ? PLAIT_ERR_NO_MEMORY : PLAIT_ERR_SYSTEM,
+                               "%s cannot %s: %s", device, action,
+                               strerror_r(error, text, sizeof(text)));
+}
+
+uint64_t plait_verbs_random(void)
+{
+    uint64_t number = 0;
+
+    while (getrandom(&number, sizeof(number), 0) < 0 && errno == EINTR) {
+    }
+    return number;
+}
+
+/* ---- Domains ---- */
+
+static void close_domain(plait_verbs_domain_t *domain)
+{
+    if (domain->probe_mr != NULL) {
+        ibv_dereg_mr(domain->probe_mr);
+    }
+    if (domain->probe_page != MAP_FAILED) {
+        munmap(domain->probe_page, PLAIT_VERBS_SLOT);
+    }
+    if (domain->pd != NULL) {
+        ibv_dealloc_pd(domain->pd);
+    }
+    if (domain->context != NULL) {
+        ibv_close_device(domain->context);
+    }
+    free(domain);
+}
+
+static struct ibv_context *open_device(const char *name)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_context *context = NULL;
+    int error = ENODEV;
+
+    for (size_t i = 0; devices != NULL && devices[i] != NULL; i++) {
+        if (strcmp(ibv_get_device_name(devices[i]), name) == 0) {
+            context = ibv_open_device(devices[i]);
+            error = errno;
+            break;
+        }
+    }
+    if (devices != NULL) {
+        ibv_free_device_list(devices);
+    }
+    errno = error;
+    return context;
+}
+
+static plait_status_t open_domain(plait_verbs_domain_t *domain, plait_uct_reason_t *reason)
+{
+    const unsigned access =
+        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+
+    /* An old kernel would leave a registered page with the child of a fork. */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+        ibv_fork_init();
+    }
+
+    domain->base.id = (uint32_t)plait_verbs_random() | 1;
+    domain->probe_page =
+        mmap(NULL, PLAIT_VERBS_SLOT, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (domain->probe_page == MAP_FAILED || (domain->context = open_device(domain->name)) == NULL ||
+        fcntl(domain->context->async_fd, F_SETFL, O_NONBLOCK) != 0 ||
+        (errno = ibv_query_device(domain->context, &domain->limits)) != 0) {
+        return plait_verbs_refused(reason, domain->name, "be opened", errno);
+    }
+
+    const char *fault = plait_verbs_device_fault(domain->context->device, &domain->limits);
+
+    if (fault != NULL) {
+        return plait_verbs_explain(reason, PLAIT_ERR_UNREACHABLE, "%s %s", domain->name, fault);
+    }
+    if ((domain->pd = ibv_alloc_pd(domain->context)) == NULL ||
+        (domain->probe_mr = ibv_reg_mr_iova2(domain->pd, domain->probe_page, PLAIT_VERBS_SLOT,
+                                             PLAIT_VERBS_PROBE_BASE, access)) == NULL) {
+        return plait_verbs_refused(reason, domain->name, "register memory", errno);
+    }
+    return PLAIT_OK;
+}
+
+static plait_status_t find_domain(plait_verbs_fabric_t *fabric, const char *name,
+                                  plait_verbs_domain_t **result, plait_uct_reason_t *reason)
+{
+    plait_verbs_domain_t *domain;
+
+    for (domain = fabric->domains; domain != NULL; domain = domain->next) {
+        if (strcmp(domain->name, name) == 0 && !atomic_load(&domain->lost)) {
+            *result = domain;
+            return PLAIT_OK;
+        }
+    }
+
+    domain = calloc(1, sizeof(*domain));
+    if (domain == NULL) {
+        return plait_verbs_explain(reason, PLAIT_ERR_NO_MEMORY, "out of memory");
+    }
+    memcpy(domain->name, name, sizeof(domain->name));
+
+    plait_status_t status = open_domain(domain, reason);
+
+    if (status != PLAIT_OK) {
+        close_domain(domain);
+        return status;
+    }
+    domain->next = fabric->domains;
+    fabric->domains = domain;
+    *result = domain;
+    return PLAIT_OK;
+}
+
+plait_status_t plait_verbs_domain_get(plait_verbs_fabric_t *fabric, const char *name,
+                                      plait_verbs_domain_t **domain, plait_uct_reason_t *reason)
+{
+    char device[PLAIT_NAME_SIZE] = "";
+
+    memcpy(device, name, (size_t)(strrchr(name, ':') - name));
+    pthread_mutex_lock(&fabric->lock);
+    plait_status_t status = find_domain(fabric, device, domain, reason);
+
+    pthread_mutex_unlock(&fabric->lock);
+    return status;
+}
+
+void plait_verbs_domain_lose(plait_verbs_domain_t *domain)
+{
+    atomic_store(&domain->lost, true);
+    atomic_fetch_add(&domain->changes, 1);
+}
+
+unsigned plait_verbs_domains(plait_uct_fabric_t *base, plait_uct_domain_t **domains)
+{
+    plait_verbs_fabric_t *fabric = (plait_verbs_fabric_t *)base;
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < fabric->port_count; i++) {
+        plait_verbs_domain_t *domain = NULL;
+        plait_uct_reason_t reason;
+        bool is_new =
+            plait_verbs_domain_get(fabric, fabric->ports[i], &domain, &reason) == PLAIT_OK;
+
+        for (unsigned j = 0; j < count && is_new; j++) {
+            is_new = domains[j] != &domain->base;
+        }
+        if (is_new) {
+            domains[count++] = &domain->base;
+        }
+    }
+    return count;
+}
+
+plait_verbs_fabric_t *plait_verbs_fabric_create(void)
+{
+    plait_verbs_fabric_t *fabric = calloc(1, sizeof(*fabric));
+
+    if (fabric != NULL) {
+        fabric->tuning.depth = PLAIT_VERBS_DEFAULT_DEPTH;
+        fabric->tuning.ack_timeout = PLAIT_VERBS_DEFAULT_ACK_TIMEOUT;
+        pthread_mutex_init(&fabric->lock, NULL);
+    }
+    return fabric;
+}
+
+void plait_verbs_stop(plait_uct_fabric_t *base)
+{
+    plait_verbs_fabric_t *fabric = (plait_verbs_fabric_t *)base;
+
+    for (plait_verbs_domain_t *domain = fabric->domains, *next; domain != NULL; domain = next) {
+        next = domain->next;
+        close_domain(domain);
+    }
+    pthread_mutex_destroy(&fabric->lock);
+    free(fabric);
+}
+
+/* ---- Memory ---- */
+
+static unsigned access_flags(unsigned access)
+{
+    return ((access & PLAIT_UCT_LOCAL_WRITE) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0U) |
+           ((access & PLAIT_UCT_REMOTE_READ) != 0 ? IBV_ACCESS_REMOTE_READ : 0U) |
+           ((access & PLAIT_UCT_REMOTE_WRITE) != 0
+                ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
+                : 0U);
+}
+
+plait_status_t plait_verbs_enrol(plait_uct_domain_t *base, const plait_uct_span_t *span,
+                                 plait_uct_registration_t **result, plait_uct_reason_t *reason)
+{
+    plait_verbs_domain_t *domain = (plait_verbs_domain_t *)base;
+    registration_t *registration = calloc(1, sizeof(*registration));
+    unsigned access = access_flags(span->access);
+    struct ibv_mr *mr = NULL;
+
+    if (registration == NULL) {
+        return plait_verbs_explain(reason, PLAIT_ERR_NO_MEMORY, "out of memory");
+    }
+    if (span->dmabuf >= 0) {
+        mr = ibv_reg_dmabuf_mr(domain->pd, span->dmabuf_offset, span->length, span->base,
+                               span->dmabuf, (int)access);
+    }
+    if (mr == NULL) {
+        mr = ibv_reg_mr_iova2(domain->pd, span->address, span->length, span->base, access);
+    }
+    if (mr == NULL) {
+        plait_status_t status = plait_verbs_refused(reason, domain->name, "register memory", errno);
+
+        free(registration);
+        return status;
+    }
+
+    *registration = (registration_t){{.local_key = mr->lkey, .remote_key = mr->rkey}, mr};
+    *result = &registration->base;
+    return PLAIT_OK;
+}
+
+void plait_verbs_revoke(plait_uct_registration_t *base)
+{
+    registration_t *registration = (registration_t *)base;
+
+    ibv_dereg_mr(registration->mr);
+    free(registration);
+}
