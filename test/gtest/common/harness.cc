@@ -1,6 +1,8 @@
 /* The suites' main(), and the loop that drives workers while a test waits. */
 #include "harness.h"
 
+#include "venue.h"
+
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -30,6 +32,7 @@ void rest(unsigned idle_rounds)
 void isolate_environment()
 {
     std::vector<std::string> names;
+    venue();
     for (char **entry = environ; *entry != nullptr; entry++) {
         if (strncmp(*entry, "PLAIT_", strlen("PLAIT_")) == 0) {
             names.emplace_back(*entry, strcspn(*entry, "="));
@@ -39,7 +42,8 @@ void isolate_environment()
         unsetenv(name.c_str());
     }
 
-    setenv("PLAIT_PLUGIN_PATH", build_path("plait/.libs").c_str(), 1);
+    const std::string more = venue().modules.empty() ? "" : venue().modules + ":";
+    setenv("PLAIT_PLUGIN_PATH", (more + build_path("plait/.libs")).c_str(), 1);
     setenv("PLAIT_NET_DEVICES", "lo", 1);
     if (const char *level = getenv("TEST_LOG_LEVEL")) {
         setenv("PLAIT_LOG_LEVEL", level, 1);

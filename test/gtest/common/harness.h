@@ -2,7 +2,8 @@
  *
  * main() removes the caller's PLAIT_ variables, then sets PLAIT_PLUGIN_PATH to the build's modules
  * and PLAIT_NET_DEVICES to lo, which child processes inherit. TEST_LOG_LEVEL stands in for
- * PLAIT_LOG_LEVEL. Suites whose name contains "slow_" run only when a filter asks for them. */
+ * PLAIT_LOG_LEVEL, and venue.h has the PLAIT_TEST_ variables. Suites whose name contains "slow_"
+ * run only when a filter asks for them. */
 #ifndef PLAIT_TEST_HARNESS_H
 #define PLAIT_TEST_HARNESS_H
 

@@ -1,6 +1,8 @@
 /* Lists the ways to connect two peers, and connects them. */
 #include "pair.h"
 
+#include "venue.h"
+
 #include <algorithm>
 #include <unistd.h>
 
@@ -80,6 +82,16 @@ Paths every_path()
     if (has_ipv6_loopback()) {
         paths.push_back({"tcp6_cm", "tcp", {"PLAIT_TLS=tcp"}, "[::1]:0"});
     }
+    for (const std::string &transport : venue().transports) {
+        const Settings settings =
+            Settings{"PLAIT_TLS=" + transport, "PLAIT_NET_DEVICES=" + venue().devices} +
+            venue().settings;
+
+        if (transport != "shm" && transport != "tcp") {
+            paths.push_back({transport + "_wireup", transport, settings, ""});
+            paths.push_back({transport + "_cm", transport, settings, venue().listen_address});
+        }
+    }
     return paths;
 }
 
@@ -104,12 +116,12 @@ Paths remote_paths()
 
 Paths each_transport()
 {
-    return paths_named({"self", "shm_wireup", "tcp4_wireup"});
+    return paths_named({"self", "wireup"});
 }
 
 Paths each_remote_transport()
 {
-    return paths_named({"shm_wireup", "tcp4_wireup"});
+    return paths_named({"wireup"});
 }
 
 void PrintTo(const Path &path, std::ostream *out)

@@ -409,10 +409,11 @@ Region Peer::map(size_t length, uint32_t access) const
 
 Region Peer::map(Buffer memory, uint32_t access) const
 {
-    return {context_, {sizeof(plait_region_params_t), memory.data, memory.length, false, access}};
+    return {context_,
+            {sizeof(plait_region_params_t), memory.data, memory.length, false, false, access}};
 }
 
 Region Peer::allocate(size_t length, uint32_t access) const
 {
-    return {context_, {sizeof(plait_region_params_t), nullptr, length, true, access}};
+    return {context_, {sizeof(plait_region_params_t), nullptr, length, true, false, access}};
 }

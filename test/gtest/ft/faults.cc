@@ -42,12 +42,12 @@ std::unique_ptr<Peer> Faults::make_peer(Side side, const Settings &settings)
                               "PLAIT_CM=sockcm"};
 
     making_ = side;
-    return std::make_unique<Peer>(wrapped + settings);
+    return std::make_unique<Peer>(wrapped + venue().settings + settings);
 }
 
 std::string Faults::listen_address()
 {
-    return site_listen_address();
+    return venue().listen_address;
 }
 
 void Faults::for_lanes(Side side, Rails rails, const std::function<void(Lane &)> &action)

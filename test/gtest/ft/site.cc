@@ -1,40 +1,14 @@
-/* Reads the PLAIT_TEST_ variables, and enters the target's network namespace. */
+/* Gives each side its devices, and enters the target's network namespace. */
 #include "site.h"
 
 #include <cstring>
 #include <fcntl.h>
 #include <sched.h>
-#include <sstream>
 
 namespace
 {
 
-std::string variable(const char *name, const std::string &fallback) noexcept
-{
-    const char *value = getenv(name);
-    return value != nullptr && value[strspn(value, " ,")] != '\0' ? value : fallback;
-}
-
-/* These are read before main(), which removes all PLAIT_ variables. */
-const std::string transports = variable("PLAIT_TEST_TLS", "");
-const std::string devices = variable("PLAIT_TEST_DEVICES", "lo");
-const std::string target_devices = variable("PLAIT_TEST_TARGET_DEVICES", devices);
-const std::string target_host = variable("PLAIT_TEST_TARGET_HOST", "127.0.0.1");
-const std::string target_namespace = variable("PLAIT_TEST_TARGET_NETNS", "");
-
-std::vector<std::string> words(std::string list)
-{
-    std::vector<std::string> result;
-
-    for (char &letter : list) {
-        letter = letter == ',' ? ' ' : letter;
-    }
-    std::istringstream stream(list);
-    for (std::string word; stream >> word;) {
-        result.push_back(word);
-    }
-    return result;
-}
+const std::string &target_namespace = venue().target_namespace;
 
 /* This runs under C code, which an exception must not cross. */
 void enter(int fd)
@@ -65,7 +39,7 @@ bool is_away;
 
 std::string site_devices(Side side)
 {
-    return side == Side::initiator ? devices : target_devices;
+    return side == Side::initiator ? venue().devices : venue().target_devices;
 }
 
 std::string site_device(Side side, unsigned rail)
@@ -74,17 +48,11 @@ std::string site_device(Side side, unsigned rail)
     return names[rail % names.size()];
 }
 
-std::string site_listen_address()
-{
-    const bool bare_ipv6 = target_host.find(':') != std::string::npos && target_host[0] != '[';
-    return bare_ipv6 ? "[" + target_host + "]:0" : target_host + ":0";
-}
-
 std::vector<std::string> site_transports()
 {
     /* Shared memory does not cross network namespaces. */
     const char *preset = target_namespace.empty() ? "tcp,shm" : "tcp";
-    return words(transports.empty() ? preset : transports);
+    return venue().transports.empty() ? words(preset) : venue().transports;
 }
 
 AtSide::AtSide(Side side) : moved_(side == Side::target && !target_namespace.empty() && !is_away)

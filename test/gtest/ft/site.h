@@ -2,12 +2,12 @@
 #ifndef PLAIT_TEST_FT_SITE_H
 #define PLAIT_TEST_FT_SITE_H
 
+#include "common/venue.h"
 #include "faults.h"
 
 /* The side's devices, separated by commas, and the one under a rail. */
 std::string site_devices(Side side);
 std::string site_device(Side side, unsigned rail);
-std::string site_listen_address();
 /* The transports to test. */
 std::vector<std::string> site_transports();
 

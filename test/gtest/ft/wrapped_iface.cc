@@ -25,6 +25,14 @@ plait_uct_component_t *load(const std::string &path)
                                                         : nullptr);
 }
 
+plait_uct_component_t *load_real(const std::string &name)
+{
+    const std::string file = "/plait_" + name + ".so";
+    plait_uct_component_t *found = venue().modules.empty() ? nullptr : load(venue().modules + file);
+
+    return found != nullptr ? found : load(build_path("plait/.libs") + file);
+}
+
 std::vector<Module> load_modules()
 {
     const std::string prefix = build_path("test/gtest/ft/modules/plait_");
@@ -36,8 +44,7 @@ std::vector<Module> load_modules()
         const std::string path = files.gl_pathv[i];
         const std::string name = path.substr(prefix.size(), path.rfind('.') - prefix.size());
         const std::string real = name == spare_cm ? "sockcm" : name;
-        const Module module = {name, load(build_path("plait/.libs/plait_" + real + ".so")),
-                               load(path)};
+        const Module module = {name, load_real(real), load(path)};
 
         if (module.real != nullptr && module.wrapper != nullptr) {
             found.push_back(module);
@@ -56,18 +63,20 @@ const std::vector<Module> &modules()
     return loaded;
 }
 
-/* These two operations are not told which module they belong to, so each gets its own. */
-template <size_t index = 0> void set_entries(size_t wanted, plait_uct_ops_t &ops)
+/* These three operations are not told which module they belong to, so each gets its own. */
+template <size_t index = 0>
+void set_entries(size_t wanted, plait_uct_ops_t &ops, plait_uct_rdma_ops_t &rdma)
 {
     if (wanted == index) {
         ops.list_devices = [](auto... args) {
             return Iface::list_devices(*modules()[index].real, args...);
         };
+        rdma.start = [](auto... args) { return Iface::start(*modules()[index].real, args...); };
         ops.open = [](auto... args) {
             return Iface::open(*modules()[index].real, modules()[index].name.c_str(), args...);
         };
     } else if constexpr (index + 1 < max_modules) {
-        set_entries<index + 1>(wanted, ops);
+        set_entries<index + 1>(wanted, ops, rdma);
     }
 }
 
@@ -138,13 +147,20 @@ void forward_log(plait_uct_host_t *port, plait_uct_log_level_t level, const char
 
 void Iface::install(unsigned rails)
 {
+    static plait_uct_rdma_ops_t rdma[max_modules];
+
     for (size_t i = 0; i < modules().size(); i++) {
         plait_uct_component_t &wrapper = *modules()[i].wrapper;
 
         wrapper = *modules()[i].real;
         wrapper.name = modules()[i].name.c_str();
         wrapper.local = wrapper.local && rails == 0;
-        set_entries(i, wrapper.ops);
+        if (wrapper.rdma != nullptr) {
+            rdma[i] = *wrapper.rdma;
+            wrapper.rdma = &rdma[i];
+            Lane::set_operations(rdma[i]);
+        }
+        set_entries(i, wrapper.ops, rdma[i]);
         set_operations(wrapper.ops);
         Lane::set_operations(wrapper.ops);
     }
@@ -175,9 +191,29 @@ plait_status_t Iface::list_devices(const plait_uct_component_t &real,
     return status;
 }
 
+plait_status_t Iface::start(const plait_uct_component_t &real, const plait_uct_value_t *settings,
+                            const plait_uct_device_t *devices, unsigned count,
+                            plait_uct_fabric_t **fabric)
+{
+    const Faults &faults = Faults::current();
+    const AtSide at(faults.making_);
+    std::vector<plait_uct_device_t> under(
+        std::min<size_t>(faults.rails_, words(site_devices(faults.making_)).size()));
+    plait_uct_reason_t reason{};
+
+    if (under.empty()) {
+        return real.rdma->start(settings, devices, count, fabric);
+    }
+
+    const plait_status_t status = find_devices(real, settings, faults.making_, under, &reason);
+    return status != PLAIT_OK ? status
+                              : real.rdma->start(settings, under.data(),
+                                                 static_cast<unsigned>(under.size()), fabric);
+}
+
 Iface::Iface(const plait_uct_component_t &real, const char *name, plait_uct_host_t *core)
-    : plait_uct_iface_t{core}, faults(Faults::current()), ops(real.ops), module(name),
-      side(faults.making_)
+    : plait_uct_iface_t{core}, faults(Faults::current()), ops(real.ops), rdma(real.rdma),
+      module(name), side(faults.making_)
 {
 }
 

@@ -49,7 +49,7 @@ Lane::~Lane()
     std::vector<Lane *> &all = port.iface->faults.lanes_;
 
     if (real != nullptr) {
-        ops.close(real, close_delivers);
+        ops.close(real, close_delivers && !halted);
     }
     all.erase(std::find(all.begin(), all.end(), this));
 }
@@ -64,6 +64,8 @@ void Lane::describe()
 {
     local = real->local;
     remote = real->remote;
+    domain = real->domain;
+    peer_domain = real->peer_domain;
     if (port.iface->faults.rails_ != 0) {
         snprintf(device, sizeof(device), "rail%u", port.rail);
     } else {
@@ -81,6 +83,14 @@ void Lane::event() const
 bool Lane::stalled() const
 {
     return held || port.iface->faults.is_mute(side, where, port.iface->module);
+}
+
+bool Lane::is_mute_either_way() const
+{
+    const Faults &faults = port.iface->faults;
+    const std::string &module = port.iface->module;
+
+    return faults.is_mute(side, where, module) || faults.is_mute(other(side), where, module);
 }
 
 void Lane::break_down(plait_status_t status, const char *text)
@@ -189,13 +199,10 @@ const uint8_t *Lane::unread(size_t *length)
 
 void Lane::health(plait_uct_health_t *result)
 {
-    const Faults &faults = port.iface->faults;
-    const std::string &module = port.iface->module;
-
     *result = {taken, 0, pretended_rtt, false};
-    if (faults.is_mute(side, where, module) || faults.is_mute(other(side), where, module)) {
+    if (is_mute_either_way()) {
         *result = {acknowledged, taken - acknowledged, pretended_rtt, true};
-    } else if (ops.health != nullptr && real != nullptr && !held) {
+    } else if (ops.health != nullptr && real != nullptr && !held && !halted) {
         ops.health(real, result);
         result->delivered = std::max(result->delivered, acknowledged);
         result->backlog += bytes_in_network;
@@ -210,6 +217,35 @@ void Lane::close(bool deliver)
     close_delivers = deliver && why == PLAIT_OK;
     waiting_dial = nullptr;
     tend();
+}
+
+/* A device answers work by itself, so that needs a network that passes both ways. */
+bool Lane::passes_work() const
+{
+    return works() && !halted && !held && !is_mute_either_way() && in_network.empty();
+}
+
+unsigned Lane::post(const plait_uct_work_t *work, unsigned count)
+{
+    EXPECT_FALSE(halted);
+    event();
+    if (!passes_work() || !work_in_network.empty()) {
+        work_in_network.insert(work_in_network.end(), work, work + count);
+        return count;
+    }
+
+    const unsigned started = port.iface->rdma->post(real, work, count);
+    core_waits = core_waits || started < count;
+    return started;
+}
+
+/* Bytes that are in the network stay behind a queue pair that is gone, and so never arrive. */
+void Lane::halt()
+{
+    if (real != nullptr && !halted) {
+        port.iface->rdma->halt(real);
+    }
+    halted = true;
 }
 
 /* ---- From the real module ---- */
@@ -252,6 +288,15 @@ void Lane::set_reports(plait_uct_host_t &host)
         }
         lane.core.landed(&lane, lane.works() ? length : length / 2);
     };
+    host.completed = [](plait_uct_lane_t *real, unsigned count) {
+        Lane &lane = of_real(real);
+        const bool worked = lane.works();
+
+        lane.event();
+        if (lane.works() || (worked && count > 1)) {
+            lane.core.completed(&lane, lane.works() ? count : count / 2);
+        }
+    };
     host.failed = [](plait_uct_lane_t *real, plait_status_t why, const char *reason) {
         of_real(real).real_failed = true;
         of_real(real).break_down(why, reason);
@@ -285,7 +330,8 @@ bool Lane::flush()
 {
     bool moved = false;
 
-    while (real != nullptr && !real_failed && !real_is_full && !stalled() && !in_network.empty()) {
+    while (real != nullptr && !real_failed && !halted && !real_is_full && !stalled() &&
+           !in_network.empty()) {
         moved = true;
         real_is_full = !pass_on(in_network.front());
         if (!real_is_full) {
@@ -293,6 +339,18 @@ bool Lane::flush()
         }
     }
     return moved;
+}
+
+bool Lane::flush_work()
+{
+    if (work_in_network.empty() || !passes_work()) {
+        return false;
+    }
+
+    const unsigned started = port.iface->rdma->post(real, work_in_network.data(),
+                                                    static_cast<unsigned>(work_in_network.size()));
+    work_in_network.erase(work_in_network.begin(), work_in_network.begin() + started);
+    return started != 0;
 }
 
 bool Lane::wake_core()
@@ -309,12 +367,10 @@ bool Lane::wake_core()
 
 bool Lane::start_waiting_dial()
 {
-    const Faults &faults = port.iface->faults;
     plait_uct_lane_t *lane = nullptr;
     plait_uct_reason_t text{};
 
-    if (!waiting_dial || !works() || stalled() ||
-        faults.is_mute(other(side), where, port.iface->module)) {
+    if (!waiting_dial || !works() || held || is_mute_either_way()) {
         return false;
     }
 
@@ -333,7 +389,8 @@ bool Lane::start_waiting_dial()
  * it arrives, which is the worst that a network can do. */
 bool Lane::let_go()
 {
-    if (real == nullptr || works() || (!real_failed && (stalled() || !in_network.empty()))) {
+    if (real == nullptr || works() ||
+        (!real_failed && (stalled() || (!in_network.empty() && !halted)))) {
         close_delivers = close_delivers || (!works() && stalled());
         return false;
     }
@@ -341,7 +398,7 @@ bool Lane::let_go()
     if (!closed) {
         find_unread();
     }
-    ops.close(real, close_delivers);
+    ops.close(real, close_delivers && !halted);
     real = nullptr;
     in_network.clear();
     bytes_in_network = 0;
@@ -353,6 +410,7 @@ bool Lane::tend()
     bool worked = start_waiting_dial();
 
     worked = flush() || worked;
+    worked = flush_work() || worked;
     worked = let_go() || worked;
     if (why != PLAIT_OK && !reported && !closed) {
         reported = true;
@@ -390,4 +448,12 @@ void Lane::set_operations(plait_uct_ops_t &ops)
                                         : PLAIT_ERR_UNSUPPORTED;
         };
     }
+}
+
+void Lane::set_operations(plait_uct_rdma_ops_t &ops)
+{
+    ops.post = [](plait_uct_lane_t *lane, const plait_uct_work_t *work, unsigned count) {
+        return of(lane).post(work, count);
+    };
+    ops.halt = [](plait_uct_lane_t *lane) { of(lane).halt(); };
 }

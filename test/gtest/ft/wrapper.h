@@ -6,7 +6,7 @@
 
 #include <deque>
 #include <list>
-#include <plait/uct.h>
+#include <plait/uct_rdma.h>
 
 struct Iface;
 
@@ -28,12 +28,14 @@ struct Lane : plait_uct_lane_t {
     static Lane &of(plait_uct_lane_t *lane) { return *static_cast<Lane *>(lane); }
     static void set_reports(plait_uct_host_t &host);
     static void set_operations(plait_uct_ops_t &ops);
+    static void set_operations(plait_uct_rdma_ops_t &ops);
 
     void attach(plait_uct_lane_t *lane);
     void describe();
     void event() const;
     bool works() const { return why == PLAIT_OK && !closed; }
     bool stalled() const;
+    bool is_mute_either_way() const;
     void break_down(plait_status_t status, const char *text);
 
     size_t send(const iovec *iov, unsigned count);
@@ -43,6 +45,8 @@ struct Lane : plait_uct_lane_t {
     bool deliver(const uint8_t *data, size_t length);
     void health(plait_uct_health_t *result);
     void close(bool deliver);
+    unsigned post(const plait_uct_work_t *work, unsigned count);
+    void halt();
 
     /* What cannot be done inside a report. Returns whether there was anything. */
     bool tend();
@@ -81,9 +85,15 @@ struct Lane : plait_uct_lane_t {
     size_t forgotten_from = SIZE_MAX;
     size_t next_unread = SIZE_MAX; /* until it is known */
 
+    /* Of a lane with RDMA: */
+    std::vector<plait_uct_work_t> work_in_network;
+    bool halted = false;
+
 private:
     void keep(Bytes bytes);
     bool flush();
+    bool passes_work() const;
+    bool flush_work();
     bool pass_on(Bytes &bytes);
     void find_unread();
     bool let_go();
@@ -98,6 +108,10 @@ struct Iface : plait_uct_iface_t {
                                        const plait_uct_value_t *settings,
                                        plait_uct_device_callback_t report, void *list,
                                        plait_uct_reason_t *reason);
+    static plait_status_t start(const plait_uct_component_t &real,
+                                const plait_uct_value_t *settings,
+                                const plait_uct_device_t *devices, unsigned count,
+                                plait_uct_fabric_t **fabric);
     static plait_status_t open(const plait_uct_component_t &real, const char *name,
                                plait_uct_host_t *host, plait_uct_device_t *devices, unsigned count,
                                plait_uct_iface_t **result, plait_uct_reason_t *reason);
@@ -114,6 +128,7 @@ struct Iface : plait_uct_iface_t {
 
     Faults &faults;
     const plait_uct_ops_t &ops;
+    const plait_uct_rdma_ops_t *rdma;
     const std::string module;
     const Side side;
     std::list<Port> ports;
