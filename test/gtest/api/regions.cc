@@ -248,7 +248,8 @@ TEST(impossible_regions, are_refused)
     const Peer peer;
     uint8_t byte = 0;
     const auto map = [&](void *address, size_t length, bool allocate, uint32_t access) {
-        const plait_region_params_t params = {sizeof(params), address, length, allocate, access};
+        const plait_region_params_t params = {sizeof(params), address, length,
+                                              allocate,       false,   access};
         plait_region_t *region = nullptr;
         return plait_region_map(peer.context(), &params, &region);
     };
