@@ -2,6 +2,8 @@
 #include "base/sized.h"
 #include "core/connect/connect.h"
 
+#define PORT_TRIES 32
+
 struct plait_listener {
     plait_worker_t *worker;
     plait_list_t link;
@@ -91,15 +93,21 @@ void plait_listener_unref(plait_listener_t *listener)
     }
 }
 
+static void close_ports(plait_listener_t *listener)
+{
+    for (unsigned i = 0; i < PLAIT_MAX_COMPONENTS; i++) {
+        if (listener->ports[i] != NULL) {
+            cm_at(listener->worker, i)->component->ops.unlisten(listener->ports[i]);
+            listener->ports[i] = NULL;
+        }
+    }
+}
+
 void plait_listener_reap(plait_list_t *link)
 {
     plait_listener_t *listener = plait_container_of(link, plait_listener_t, link);
 
-    for (unsigned i = 0; i < PLAIT_MAX_COMPONENTS; i++) {
-        if (listener->ports[i] != NULL) {
-            cm_at(listener->worker, i)->component->ops.unlisten(listener->ports[i]);
-        }
-    }
+    close_ports(listener);
     free(listener);
 }
 
@@ -167,9 +175,18 @@ static plait_status_t obtain(plait_worker_t *worker, const plait_sockaddr_t *soc
         return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a listener");
     }
     listener->worker = worker;
-    listener->sockaddr = *sockaddr;
     plait_list_init(&listener->link);
-    status = open_ports(listener, iface);
+    /* Each CM has its own ports, so a free one that the first has picked may be taken for the next.
+     */
+    for (unsigned tries = plait_handshake_origin(sockaddr).port == 0 ? PORT_TRIES : 1; tries > 0;
+         tries--) {
+        close_ports(listener);
+        listener->sockaddr = *sockaddr;
+        status = open_ports(listener, iface);
+        if (status != PLAIT_ERR_IN_USE) {
+            break;
+        }
+    }
     if (status != PLAIT_OK) {
         plait_listener_reap(&listener->link);
         return status;
