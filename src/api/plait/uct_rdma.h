@@ -19,6 +19,7 @@ extern "C" {
 /* A transport's devices, as all workers of one context share them. */
 typedef struct plait_uct_fabric {
     const plait_uct_value_t *settings;
+    bool warned; /* that RDMA is present but not used; whoever sets it, atomically, says why */
 } plait_uct_fabric_t;
 
 /* Where memory is registered: one opening of one device. It lives as long as the fabric. A device

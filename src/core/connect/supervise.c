@@ -12,7 +12,8 @@
 #define STAGGER_NS (20 * PLAIT_MS)
 #define DIAL_NS (250 * PLAIT_MS)  /* for a first dial to connect; it doubles twice */
 #define HANDSHAKE_NS PLAIT_SECOND /* of silence, or of deference to the peer's dial */
-#define MAX_ANSWERING 4           /* dials that wait for a busy peer */
+#define FAILURES_TO_WARN 3
+#define MAX_ANSWERING 4 /* dials that wait for a busy peer */
 
 /* What one look has found. */
 typedef struct look {
@@ -278,6 +279,31 @@ static void tend(look_t *look)
     pursue(look, PLAIT_SLOT_NONE, false);
 }
 
+/* The peer is alive, and no RDMA path gets to it. The transport cannot tell a firewall that turns
+ * its dials away from the peer's death, so it is said here. */
+static void warn_of_slow_path(const plait_session_t *session)
+{
+    const plait_paths_t *paths = session->paths;
+    const plait_path_t *best = NULL;
+
+    for (unsigned i = 0; i < paths->count && session->native == 0; i++) {
+        const plait_path_t *path = &paths->items[i];
+
+        if (path->iface != NULL && path->iface->host.fabric != NULL) {
+            if (path->failures < FAILURES_TO_WARN) {
+                return;
+            }
+            best = best != NULL ? best : path;
+        }
+    }
+    if (best != NULL && best->reason != NULL &&
+        !__atomic_exchange_n(&best->iface->host.fabric->warned, true, __ATOMIC_RELAXED)) {
+        plait_log(&session->worker->settings->log, PLAIT_UCT_LOG_WARN,
+                  "RDMA is present but not used: %s to the peer's %s: %s",
+                  best->iface->component->name, best->remote.name, best->reason);
+    }
+}
+
 /* A ring keeps its records itself, so they leave it only when it closes. */
 static void return_to_best(plait_session_t *session)
 {
@@ -305,6 +331,7 @@ void plait_supervise(plait_timer_t *timer)
         paths->due_at = 0;
         paths->last_chance = false;
         tend(&look);
+        warn_of_slow_path(session);
         return_to_best(session);
     } else {
         seek(&look);
