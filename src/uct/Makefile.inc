@@ -4,6 +4,7 @@ libplait_core_la_SOURCES += \
     src/uct/devices.c \
     src/uct/filter.c src/uct/filter.h \
     src/uct/loader.c \
+    src/uct/pairs.c src/uct/pairs.h \
     src/uct/registry.c src/uct/registry.h \
     src/uct/select.c \
     src/uct/settings.c

@@ -2,9 +2,44 @@
 #include "base/value.h"
 #include "uct/catalog.h"
 
+#include <plait/uct_memory.h>
 #include <string.h>
 
+typedef struct rule {
+    const char *name;
+    bool present;
+    bool needed;
+} rule_t;
+
 /* The first operation that is needed and absent, or NULL. */
+static const char *first_missing(const rule_t *rules, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (rules[i].needed && !rules[i].present) {
+            return rules[i].name;
+        }
+    }
+    return NULL;
+}
+
+static const char *missing_memory_operation(const plait_uct_memory_ops_t *ops)
+{
+    if (ops == NULL) {
+        return "memory";
+    }
+    const rule_t rules[] = {
+        {"probe", ops->probe != NULL, true},       {"is_loaded", ops->is_loaded != NULL, true},
+        {"locate", ops->locate != NULL, true},     {"open", ops->open != NULL, true},
+        {"is_alive", ops->is_alive != NULL, true}, {"close", ops->close != NULL, true},
+        {"allocate", ops->allocate != NULL, true}, {"release", ops->release != NULL, true},
+        {"copy", ops->copy != NULL, true},         {"wait", ops->wait != NULL, true},
+        {"drain", ops->drain != NULL, true},       {"share", ops->share != NULL, true},
+        {"flush", ops->flush != NULL, true},
+    };
+
+    return first_missing(rules, sizeof(rules) / sizeof(rules[0]));
+}
+
 static const char *missing_operation(const plait_uct_component_t *component)
 {
     const plait_uct_ops_t *ops = &component->ops;
@@ -12,11 +47,7 @@ static const char *missing_operation(const plait_uct_component_t *component)
     const bool frames = ops->reserve != NULL;
     const bool reads = ops->expose != NULL || ops->read != NULL;
     const bool shares = ops->allocate != NULL || ops->attach != NULL;
-    const struct {
-        const char *name;
-        bool present;
-        bool needed;
-    } rules[] = {
+    const rule_t rules[] = {
         {"list_devices", ops->list_devices != NULL, transport},
         {"open", ops->open != NULL, true},
         {"destroy", ops->destroy != NULL, true},
@@ -37,12 +68,7 @@ static const char *missing_operation(const plait_uct_component_t *component)
         {"dial", ops->dial != NULL, !transport},
     };
 
-    for (size_t i = 0; i < sizeof(rules) / sizeof(rules[0]); i++) {
-        if (rules[i].needed && !rules[i].present) {
-            return rules[i].name;
-        }
-    }
-    return NULL;
+    return first_missing(rules, sizeof(rules) / sizeof(rules[0]));
 }
 
 static bool setting_is_sound(const plait_uct_setting_t *row)
@@ -67,12 +93,14 @@ bool plait_component_check(const plait_uct_component_t *component, const char *n
                        component->name != NULL ? component->name : "", name);
         return false;
     }
-    if (component->kind != PLAIT_UCT_TRANSPORT && component->kind != PLAIT_UCT_CM) {
-        plait_text_add(reason, "it is neither a transport nor a connection manager");
+    if (component->kind > PLAIT_UCT_MEMORY) {
+        plait_text_add(reason, "it is not a transport, a connection manager or a memory type");
         return false;
     }
 
-    const char *missing = missing_operation(component);
+    const char *missing = component->kind == PLAIT_UCT_MEMORY
+                              ? missing_memory_operation(component->memory)
+                              : missing_operation(component);
     if (missing != NULL) {
         plait_text_add(reason, "it lacks the operation '%s'", missing);
         return false;

@@ -73,13 +73,12 @@ bool plait_registry_setting(const plait_registry_t *registry, unsigned index,
 /* Number zero is the component itself, and its devices follow. */
 static void describe(const plait_entry_t *entry, unsigned index, plait_device_info_t *info)
 {
+    static const char *const kinds[] = {
+        [PLAIT_UCT_TRANSPORT] = "transport", [PLAIT_UCT_CM] = "cm", [PLAIT_UCT_MEMORY] = "memory"};
     const char *reason = entry->reason;
 
     info->component = entry->name;
-    info->kind = "unknown";
-    if (entry->component != NULL) {
-        info->kind = entry->component->kind == PLAIT_UCT_CM ? "cm" : "transport";
-    }
+    info->kind = entry->component != NULL ? kinds[entry->component->kind] : "unknown";
     info->device = NULL;
     info->detail = entry->path != NULL ? entry->path : "";
     if (index > 0) {

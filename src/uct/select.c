@@ -3,6 +3,7 @@
 #include "uct/catalog.h"
 #include "uct/filter.h"
 
+#include <plait/uct_memory.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -83,6 +84,18 @@ static plait_status_t judge(const plait_registry_t *registry, plait_entry_t *ent
     return plait_devices_list(registry, entry);
 }
 
+/* A memory type is not chosen: a program that posts its memory needs it. */
+static void judge_memory(plait_registry_t *registry, plait_entry_t *entry)
+{
+    plait_uct_reason_t reason = {"another memory type is in use"};
+
+    if (registry->memory == NULL && entry->component->memory->probe(&reason) == PLAIT_OK) {
+        registry->memory = entry->component->memory;
+    } else {
+        plait_text_clean(entry->reason, sizeof(entry->reason), reason.text, sizeof(reason.text));
+    }
+}
+
 static bool comes_before(const plait_entry_t *a, const plait_entry_t *b)
 {
     return a->rank != b->rank ? a->rank < b->rank : strcmp(a->name, b->name) < 0;
@@ -134,7 +147,9 @@ plait_status_t plait_select(plait_registry_t *registry)
         status = mark_required(catalog, PLAIT_UCT_CM);
     }
     for (unsigned i = 0; i < catalog->entry_count && status == PLAIT_OK; i++) {
-        if (catalog->entries[i].component != NULL) {
+        if (plait_entry_is(&catalog->entries[i], PLAIT_UCT_MEMORY)) {
+            judge_memory(registry, &catalog->entries[i]);
+        } else if (catalog->entries[i].component != NULL) {
             status = judge(registry, &catalog->entries[i]);
         }
     }
@@ -156,7 +171,9 @@ static plait_status_t verify_required(const plait_catalog_t *catalog, const plai
     if (is_usable(entry, kind)) {
         return PLAIT_OK;
     }
-    if (entry->component != NULL && entry->component->kind != kind) {
+    if (plait_entry_is(entry, PLAIT_UCT_MEMORY)) {
+        plait_text_add(&cause, "it is a memory type, and is used without being named");
+    } else if (entry->component != NULL && entry->component->kind != kind) {
         plait_text_add(&cause, "it is a %s, and belongs in %s", kind_nouns[entry->component->kind],
                        setting_for(catalog, entry->component->kind)->row->name);
     } else {
@@ -195,7 +212,7 @@ static plait_status_t verify_some_transport(const plait_registry_t *registry)
     for (unsigned i = 0; i < catalog->entry_count; i++) {
         const plait_entry_t *entry = &catalog->entries[i];
 
-        if (!plait_entry_is(entry, PLAIT_UCT_CM)) {
+        if (entry->component == NULL || plait_entry_is(entry, PLAIT_UCT_TRANSPORT)) {
             plait_text_add(&causes, "\n  %-9s %s", entry->name, entry->reason);
         }
     }

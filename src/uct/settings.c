@@ -3,6 +3,7 @@
 #include "base/value.h"
 #include "uct/catalog.h"
 #include "uct/filter.h"
+#include "uct/pairs.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -168,6 +169,20 @@ static plait_status_t check_filters(const plait_known_setting_t *settings)
     return PLAIT_OK;
 }
 
+static plait_status_t check_pairs(const char *setting)
+{
+    plait_pairs_t pairs = plait_pairs(setting);
+
+    while (plait_pairs_next(&pairs)) {
+    }
+    return pairs.fault == NULL
+               ? PLAIT_OK
+               : plait_fail(PLAIT_ERR_INVALID,
+                            "PLAIT_GPU_NICS=%.100s is not valid, since %s: expected auto, or "
+                            "pairs such as 10:1c.0=mlx5_0,20:1c.0=mlx5_1+eth1",
+                            setting, pairs.fault);
+}
+
 plait_status_t plait_settings_read_core(plait_registry_t *registry, const char *const *overrides)
 {
     plait_status_t status = check_overrides(overrides);
@@ -193,7 +208,8 @@ plait_status_t plait_settings_read_core(plait_registry_t *registry, const char *
         .gpu_nics = known[PLAIT_SETTING_GPU_NICS].text,
         .auth_key_file = known[PLAIT_SETTING_AUTH_KEY_FILE].text,
     };
-    return check_filters(known);
+    status = check_filters(known);
+    return status == PLAIT_OK ? check_pairs(registry->settings.gpu_nics) : status;
 }
 
 static const plait_known_setting_t *find_setting(const plait_catalog_t *catalog, plait_span_t name)

@@ -1,0 +1,318 @@
+/* The cuda memory type: finds the owner of a device pointer, and copies in that owner's context. */
+#include "plugins/cuda/driver.h"
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct gpu {
+    plait_uct_gpu_t base;
+    CUcontext context;
+    CUdevice device;
+    bool retained;
+    bool has_dmabuf;
+    bool needs_flush;
+    CUstream streams[2]; /* from the GPU, and to it */
+    /* A reset frees this with everything else, and asking about an address is safe even then,
+     * whereas using a stream that is gone is not. */
+    void *witness;
+    unsigned long long witness_id;
+} gpu_t;
+
+typedef struct pinned {
+    plait_uct_pinned_t base;
+    gpu_t *gpu;
+    CUevent copied;
+} pinned_t;
+
+static bool locate(const void *address, plait_uct_owner_t *owner)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_CONTEXT,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    unsigned type = 0;
+    void *values[] = {&type, &owner->context, &owner->device};
+
+    *owner = (plait_uct_owner_t){0};
+    return cuda_load() &&
+           cuda.cuPointerGetAttributes(3, names, values, (CUdeviceptr)address) == CUDA_SUCCESS &&
+           (type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED);
+}
+
+/* Zero for an address that the driver does not know. */
+static unsigned long long pointer_attribute(CUpointer_attribute name, const void *address)
+{
+    unsigned long long value = 0;
+
+    cuda.cuPointerGetAttributes(1, &name, (void *[]){&value}, (CUdeviceptr)address);
+    return value;
+}
+
+static int device_attribute(CUdevice_attribute name, CUdevice device)
+{
+    int value = 0;
+
+    cuda.cuDeviceGetAttribute(&value, name, device);
+    return value;
+}
+
+static bool is_alive(plait_uct_gpu_t *base)
+{
+    const gpu_t *gpu = (gpu_t *)base;
+
+    return gpu->witness == NULL ||
+           pointer_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, gpu->witness) == gpu->witness_id;
+}
+
+/* Makes the GPU's context current. The relaxed mode keeps these calls from spoiling a graph that
+ * the application is capturing. */
+static CUresult enter(gpu_t *gpu, CUstreamCaptureMode *mode)
+{
+    CUresult result = is_alive(&gpu->base) ? cuda.cuCtxPushCurrent(gpu->context)
+                                           : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+
+    *mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (result == CUDA_SUCCESS) {
+        cuda.cuThreadExchangeStreamCaptureMode(mode);
+    }
+    return result;
+}
+
+static CUresult leave(CUstreamCaptureMode mode, CUresult result)
+{
+    CUcontext context;
+
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    cuda.cuCtxPopCurrent(&context);
+    return result;
+}
+
+static void close_gpu(plait_uct_gpu_t *base)
+{
+    gpu_t *gpu = (gpu_t *)base;
+    CUstreamCaptureMode mode;
+
+    if (gpu->context != NULL && enter(gpu, &mode) == CUDA_SUCCESS) {
+        for (unsigned i = 0; i < 2 && gpu->streams[i] != NULL; i++) {
+            cuda.cuStreamDestroy(gpu->streams[i]);
+        }
+        leave(mode, gpu->witness != NULL ? cuda.cuMemFreeHost(gpu->witness) : CUDA_SUCCESS);
+    }
+    if (gpu->retained) {
+        cuda.cuDevicePrimaryCtxRelease(gpu->device);
+    }
+    free(gpu);
+}
+
+/* The streams do not wait for the application's, whose kernels may be waiting for these copies. */
+static CUresult equip(gpu_t *gpu)
+{
+    CUresult result = CUDA_SUCCESS;
+
+    for (unsigned i = 0; i < 2 && result == CUDA_SUCCESS; i++) {
+        result = cuda.cuStreamCreate(&gpu->streams[i], CU_STREAM_NON_BLOCKING);
+    }
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuMemHostAlloc(&gpu->witness, 1, 0);
+        gpu->witness_id = pointer_attribute(CU_POINTER_ATTRIBUTE_BUFFER_ID, gpu->witness);
+    }
+    cuda.cuDeviceGetPCIBusId(gpu->base.bus_id, PLAIT_NAME_SIZE - 1, gpu->device);
+    gpu->has_dmabuf = cuda.cuMemGetHandleForAddressRange != NULL &&
+                      device_attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, gpu->device) != 0;
+    gpu->needs_flush =
+        cuda.cuFlushGPUDirectRDMAWrites != NULL &&
+        device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, gpu->device) <
+            CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
+        (device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, gpu->device) &
+         CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+    return result;
+}
+
+/* Memory from a pool or from cuMemMap belongs to no context, and goes through the primary one. */
+static plait_status_t open_gpu(const plait_uct_owner_t *owner, plait_uct_gpu_t **opened,
+                               plait_uct_reason_t *reason)
+{
+    gpu_t *gpu = calloc(1, sizeof *gpu);
+    CUstreamCaptureMode mode;
+
+    if (gpu == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    CUresult result = cuda.cuDeviceGet(&gpu->device, owner->device);
+
+    gpu->context = owner->context;
+    if (result == CUDA_SUCCESS && gpu->context == NULL) {
+        result = cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device);
+        gpu->retained = result == CUDA_SUCCESS;
+    }
+    if (result == CUDA_SUCCESS && (result = enter(gpu, &mode)) == CUDA_SUCCESS) {
+        result = leave(mode, equip(gpu));
+    }
+    if (result == CUDA_SUCCESS) {
+        *opened = &gpu->base;
+    } else {
+        close_gpu(&gpu->base);
+    }
+    return cuda_status(result, reason);
+}
+
+static void release(plait_uct_pinned_t *base)
+{
+    pinned_t *pinned = (pinned_t *)base;
+    CUstreamCaptureMode mode;
+
+    if (base->bytes != NULL && enter(pinned->gpu, &mode) == CUDA_SUCCESS) {
+        if (pinned->copied != NULL) {
+            cuda.cuEventDestroy(pinned->copied);
+        }
+        leave(mode, cuda.cuMemFreeHost(base->bytes));
+    }
+    free(pinned);
+}
+
+static plait_status_t allocate(plait_uct_gpu_t *gpu, size_t length, plait_uct_pinned_t **allocated,
+                               plait_uct_reason_t *reason)
+{
+    pinned_t *pinned = calloc(1, sizeof *pinned);
+    CUstreamCaptureMode mode;
+    void *bytes = NULL;
+
+    if (pinned == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    pinned->gpu = (gpu_t *)gpu;
+    CUresult result = enter(pinned->gpu, &mode);
+
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuMemHostAlloc(&bytes, length, CU_MEMHOSTALLOC_PORTABLE);
+        result = leave(mode, result == CUDA_SUCCESS
+                                 ? cuda.cuEventCreate(&pinned->copied, CU_EVENT_DISABLE_TIMING)
+                                 : result);
+    }
+    pinned->base.bytes = bytes;
+    if (result == CUDA_SUCCESS) {
+        *allocated = &pinned->base;
+    } else {
+        release(&pinned->base);
+    }
+    return cuda_status(result, reason);
+}
+
+static CUresult start_copies(pinned_t *pinned, size_t offset, const struct iovec *pieces,
+                             unsigned count, bool to_gpu)
+{
+    CUstream stream = pinned->gpu->streams[to_gpu];
+    CUdeviceptr host = (CUdeviceptr)(pinned->base.bytes + offset);
+    CUresult result = CUDA_SUCCESS;
+
+    for (unsigned i = 0; i < count && result == CUDA_SUCCESS; host += pieces[i++].iov_len) {
+        CUdeviceptr piece = (CUdeviceptr)pieces[i].iov_base;
+
+        result = cuda.cuMemcpyAsync(to_gpu ? piece : host, to_gpu ? host : piece, pieces[i].iov_len,
+                                    stream);
+    }
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuEventRecord(pinned->copied, stream);
+    }
+    if (result != CUDA_SUCCESS) {
+        cuda.cuStreamSynchronize(stream);
+    }
+    return result;
+}
+
+/* Evaluates `call` in the GPU's context. */
+#define RETURN_WITHIN(gpu, call, reason)                                                           \
+    do {                                                                                           \
+        CUstreamCaptureMode mode;                                                                  \
+        CUresult entered = enter(gpu, &mode);                                                      \
+        return cuda_status(entered == CUDA_SUCCESS ? leave(mode, call) : entered, reason);         \
+    } while (0)
+
+static plait_status_t copy(plait_uct_pinned_t *base, size_t offset, const struct iovec *pieces,
+                           unsigned count, bool to_gpu, plait_uct_reason_t *reason)
+{
+    pinned_t *pinned = (pinned_t *)base;
+
+    RETURN_WITHIN(pinned->gpu, start_copies(pinned, offset, pieces, count, to_gpu), reason);
+}
+
+static plait_status_t wait_for(plait_uct_pinned_t *base, plait_uct_reason_t *reason)
+{
+    pinned_t *pinned = (pinned_t *)base;
+
+    RETURN_WITHIN(pinned->gpu, cuda.cuEventSynchronize(pinned->copied), reason);
+}
+
+static plait_status_t drain(plait_uct_gpu_t *base, bool to_gpu, plait_uct_reason_t *reason)
+{
+    gpu_t *gpu = (gpu_t *)base;
+
+    RETURN_WITHIN(gpu, cuda.cuStreamSynchronize(gpu->streams[to_gpu]), reason);
+}
+
+static plait_status_t flush(plait_uct_gpu_t *base, plait_uct_reason_t *reason)
+{
+    gpu_t *gpu = (gpu_t *)base;
+
+    if (!gpu->needs_flush) {
+        return PLAIT_OK;
+    }
+    RETURN_WITHIN(
+        gpu,
+        cuda.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                        CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+        reason);
+}
+
+/* A dma-buf covers whole pages of the host's size. */
+static void export_dmabuf(plait_uct_span_t *span)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t offset = (uintptr_t)span->address % page;
+    int fd = -1;
+
+    if (cuda.cuMemGetHandleForAddressRange(&fd, (CUdeviceptr)span->address - offset,
+                                           (offset + span->length + page - 1) / page * page,
+                                           CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                           0) == CUDA_SUCCESS) {
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        span->dmabuf = fd;
+        span->dmabuf_offset = offset;
+    }
+}
+
+/* Managed memory moves, so no device may keep its pages. For the rest, the application's own copies
+ * must have ended when they return, since a device does not wait for them. Memory from cuMemMap
+ * refuses that attribute, and is registered all the same. */
+static bool share(plait_uct_gpu_t *base, plait_uct_span_t *span)
+{
+    gpu_t *gpu = (gpu_t *)base;
+    CUstreamCaptureMode mode;
+    const unsigned yes = 1;
+
+    if (pointer_attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED, span->address) != 0 ||
+        enter(gpu, &mode) != CUDA_SUCCESS) {
+        return false;
+    }
+    cuda.cuPointerSetAttribute(&yes, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (CUdeviceptr)span->address);
+    if (gpu->has_dmabuf) {
+        export_dmabuf(span);
+    }
+    leave(mode, CUDA_SUCCESS);
+    return true;
+}
+
+static const plait_uct_memory_ops_t memory_ops = {.probe = cuda_probe,
+                                                  .is_loaded = cuda_is_loaded,
+                                                  .locate = locate,
+                                                  .open = open_gpu,
+                                                  .is_alive = is_alive,
+                                                  .close = close_gpu,
+                                                  .allocate = allocate,
+                                                  .release = release,
+                                                  .copy = copy,
+                                                  .wait = wait_for,
+                                                  .drain = drain,
+                                                  .share = share,
+                                                  .flush = flush};
+
+const plait_uct_component_t plait_component = {
+    .abi = PLAIT_UCT_ABI, .kind = PLAIT_UCT_MEMORY, .name = "cuda", .memory = &memory_ops};
