@@ -1,0 +1,142 @@
+/* Reading the topology once, through hwloc, and describing it to users. */
+#include "core/topo/topo.h"
+#include "base/sized.h"
+#include <errno.h>
+#include <hwloc.h>
+
+/* These would start a GPU's driver, call an X server, or move the thread over every core. */
+static const char *const intrusive[] = {"cuda", "nvml", "opencl", "rsmi", "levelzero", "gl", "x86"};
+
+/* Left to itself, hwloc would put this machine in the place of a file that it cannot read. */
+static bool load(hwloc_topology_t tree, const char *file)
+{
+    for (size_t i = 0; i < sizeof intrusive / sizeof *intrusive; i++) {
+        hwloc_topology_set_components(tree, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, intrusive[i]);
+    }
+    hwloc_topology_set_flags(tree, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+    hwloc_topology_set_io_types_filter(tree, HWLOC_TYPE_FILTER_KEEP_ALL);
+    hwloc_topology_set_type_filter(tree, HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+    return (file == NULL || (access(file, R_OK) == 0 && hwloc_topology_set_xml(tree, file) == 0)) &&
+           hwloc_topology_load(tree) == 0;
+}
+
+static hwloc_topology_t open_tree(plait_text_t failure)
+{
+    const char *file = getenv("HWLOC_XMLFILE");
+    hwloc_topology_t tree = NULL;
+
+    file = file != NULL && file[0] != '\0' ? file : NULL;
+    if (hwloc_topology_init(&tree) == 0 && load(tree, file)) {
+        return tree;
+    }
+    if (file == NULL) {
+        plait_text_add(&failure, "hwloc cannot read this machine's topology: %s", strerror(errno));
+    } else {
+        char name[PLAIT_UCT_TEXT_SIZE];
+
+        plait_text_clean(name, sizeof name, file, SIZE_MAX);
+        plait_text_add(&failure, "cannot read HWLOC_XMLFILE=%s: %s", name,
+                       access(file, R_OK) != 0 ? strerror(errno)
+                                               : "it is not XML that this hwloc understands");
+    }
+    if (tree != NULL) {
+        hwloc_topology_destroy(tree);
+    }
+    return NULL;
+}
+
+static bool draw(plait_topo_t *topo, hwloc_topology_t tree)
+{
+    plait_text_t text = plait_text(NULL, 0);
+
+    plait_topo_draw(topo, tree, &text);
+    topo->tree = malloc(text.length + 1);
+    if (topo->tree != NULL) {
+        text = plait_text(topo->tree, text.length + 1);
+        plait_topo_draw(topo, tree, &text);
+    }
+    return topo->tree != NULL;
+}
+
+static plait_topo_t *read_topology(const plait_registry_t *registry)
+{
+    plait_topo_t *topo = calloc(1, sizeof *topo);
+
+    if (topo == NULL) {
+        return NULL;
+    }
+    hwloc_topology_t tree = open_tree(plait_text(topo->failure, sizeof topo->failure));
+    bool whole = plait_topo_list(topo, tree, registry) &&
+                 plait_topo_rank(topo, tree, registry->settings.gpu_nics) &&
+                 (tree == NULL || draw(topo, tree));
+
+    if (tree != NULL) {
+        hwloc_topology_destroy(tree);
+    }
+    if (!whole) {
+        plait_topo_free(topo);
+    }
+    return whole ? topo : NULL;
+}
+
+const plait_topo_t *plait_topo_get(plait_context_t *context)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    if (__atomic_load_n(&context->topo, __ATOMIC_ACQUIRE) == NULL) {
+        pthread_mutex_lock(&lock);
+        if (context->topo == NULL) {
+            plait_log(&context->registry.settings.log, PLAIT_UCT_LOG_DEBUG, "reading the topology");
+            __atomic_store_n(&context->topo, read_topology(&context->registry), __ATOMIC_RELEASE);
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return __atomic_load_n(&context->topo, __ATOMIC_ACQUIRE);
+}
+
+void plait_topo_free(plait_topo_t *topo)
+{
+    if (topo != NULL) {
+        free(topo->gpus);
+        free(topo->nics);
+        free(topo->aliases);
+        free(topo->reaches);
+        free(topo->lists);
+        free(topo->tree);
+        free(topo);
+    }
+}
+
+static plait_status_t check(const plait_topo_t *topo)
+{
+    if (topo == NULL) {
+        return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for the topology");
+    }
+    return topo->failure[0] == '\0' ? PLAIT_OK : plait_fail(PLAIT_ERR_SYSTEM, "%s", topo->failure);
+}
+
+plait_status_t plait_context_gpu(plait_context_t *context, unsigned index, plait_gpu_info_t *info)
+{
+    const plait_topo_t *topo = plait_topo_get(context);
+    plait_status_t status = check(topo);
+
+    if (status != PLAIT_OK) {
+        return status;
+    }
+    if (index >= topo->gpu_count) {
+        return plait_fail(PLAIT_ERR_NOT_FOUND, "there is no GPU number %u", index);
+    }
+    const plait_gpu_info_t ours = {.bus_id = topo->gpus[index].bus_id,
+                                   .nics = topo->lists + (size_t)index * (topo->nic_count + 1)};
+
+    return plait_sized_write(info, &ours, sizeof ours);
+}
+
+plait_status_t plait_context_topology(plait_context_t *context, const char **tree)
+{
+    const plait_topo_t *topo = plait_topo_get(context);
+    plait_status_t status = check(topo);
+
+    *tree = status == PLAIT_OK ? topo->tree : NULL;
+    return status;
+}
