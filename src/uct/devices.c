@@ -98,7 +98,7 @@ plait_status_t plait_devices_list(const plait_registry_t *registry, plait_entry_
                          sizeof(reason.text));
         entry->device_count = 0;
         entry->used_count = 0;
-    } else if (entry->used_count == 0) {
+    } else if (entry->used_count == 0 && plait_entry_is(entry, PLAIT_UCT_TRANSPORT)) {
         explain_lack_of_devices(registry, entry);
     }
     return listing.out_of_memory ? plait_catalog_no_memory() : PLAIT_OK;

@@ -78,7 +78,8 @@ static plait_status_t judge(const plait_registry_t *registry, plait_entry_t *ent
     }
     if (kind == PLAIT_UCT_CM) {
         entry->rank = (unsigned)position;
-        return PLAIT_OK;
+        return entry->component->ops.list_devices != NULL ? plait_devices_list(registry, entry)
+                                                          : PLAIT_OK;
     }
     entry->rank = UINT8_MAX - entry->component->priority;
     return plait_devices_list(registry, entry);
@@ -223,13 +224,27 @@ static plait_status_t verify_some_transport(const plait_registry_t *registry)
     return plait_fail(PLAIT_ERR_NOT_FOUND, "no transport is usable%s", buffer);
 }
 
+/* Whether the settings allow RDMA devices, and none of those works. */
+static bool lacks_its_rdma(const plait_registry_t *registry, const plait_entry_t *entry)
+{
+    bool wanted = false;
+
+    for (unsigned i = 0; i < entry->device_count; i++) {
+        wanted = wanted || plait_registry_allows_device(registry, entry->devices[i].name);
+    }
+    return wanted && entry->used_count == 0 && entry->component->rdma != NULL;
+}
+
 /* A damaged module is worth a warning, unless it would not have been used anyway. */
 static void log_if_skipped(const plait_registry_t *registry, const plait_entry_t *entry)
 {
     const plait_filter_t transports = filter_for(registry->catalog, PLAIT_UCT_TRANSPORT);
     bool damaged = entry->component == NULL && plait_filter_rank(transports, entry->name) >= 0;
 
-    if (entry->reason[0] != '\0') {
+    if (lacks_its_rdma(registry, entry)) {
+        plait_log(&registry->settings.log, PLAIT_UCT_LOG_WARN, "RDMA is present but not used: %s",
+                  entry->reason);
+    } else if (entry->reason[0] != '\0') {
         plait_log(&registry->settings.log, damaged ? PLAIT_UCT_LOG_WARN : PLAIT_UCT_LOG_INFO,
                   "skipping %s: %s", entry->path, entry->reason);
     }
