@@ -135,6 +135,12 @@ void plait_buffer_used(plait_buffer_t *buffer, size_t length);
  * worked. Without `keep`, writes that have not left for the GPU are dropped. */
 plait_status_t plait_buffer_settle(plait_buffer_t *buffer, bool keep);
 
+/* Why a GPU's copy has failed. None works on the buffer afterwards. */
+static inline plait_status_t plait_buffer_failure(const plait_buffer_t *buffer)
+{
+    return buffer->gpu != NULL ? buffer->failure : PLAIT_OK;
+}
+
 /* Has the pages of scattered pieces looked up all at once, where a copy would wait for each. */
 void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length);
 
