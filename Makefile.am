@@ -6,7 +6,8 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-plt 
 AM_CXXFLAGS = -std=c++17 -pthread -Wall -Wextra -Wno-missing-field-initializers
 
 # Installed programs find libplait relative to themselves, so that a prefix can be moved.
-AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/$(shell realpath -ms --relative-to="$(bindir)" "$(libdir)")'
+path_between = $(shell realpath -ms --relative-to="$(1)" "$(2)")
+AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/$(call path_between,$(bindir),$(libdir))'
 
 # Modules are built in plait/.libs, and installed in $(libdir)/plait.
 plugindir = $(libdir)/plait
@@ -19,10 +20,11 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 plugin_LTLIBRARIES =
-EXTRA_DIST = autogen.sh LICENSE docs contrib .ci .clang-format .clang-tidy test/.clang-tidy
+EXTRA_DIST = autogen.sh docs contrib .ci .clang-format .clang-tidy .gitignore
 CLEANFILES =
 
 include src/Makefile.inc
+include src/install/Makefile.inc
 include src/base/Makefile.inc
 include src/uct/Makefile.inc
 include src/core/Makefile.inc

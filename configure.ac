@@ -24,7 +24,11 @@ AC_CHECK_HEADER([ucp/api/ucp.h], [no_ucx=], [no_ucx="ucp/api/ucp.h is missing (D
 AS_CASE([$PWD], [*" "*], [no_ucx="libtool cannot link it in a folder whose path has a space"])
 AM_CONDITIONAL([HAVE_UCX], [test -z "$no_ucx"])
 
-PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [have_verbs=yes], [have_verbs=no])
+have_verbs=no
+PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm], [
+    plain_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
+    AC_CHECK_HEADER([rdma/rdma_cma.h], [have_verbs=yes])
+    CPPFLAGS=$plain_CPPFLAGS], [:])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 
 AC_ARG_WITH([cuda],
@@ -42,7 +46,7 @@ AC_ARG_ENABLE([lto],
     [AS_HELP_STRING([--disable-lto], [link libplait sooner, without optimising across files])])
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_CFLAGS], [-flto=auto])])
 
-AC_CONFIG_FILES([Makefile plait.pc:src/plait.pc.in])
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 AS_IF([test "$have_gtest" = no],

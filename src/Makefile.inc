@@ -18,18 +18,11 @@ EXTRA_libplait_la_DEPENDENCIES = src/libplait.map .libs/plait/.dirstamp
 EXTRA_DIST += src/libplait.map
 
 pkginclude_HEADERS = src/api/plait/plait.h src/api/plait/uct.h src/api/plait/uct_rdma.h
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = plait.pc
 
 # libplait looks for modules in the folder `plait` beside itself. This link gives the build tree
 # the same shape as an installed one.
 .libs/plait/.dirstamp:
 	$(AM_V_at)$(MKDIR_P) .libs plait/.libs && ln -sfn ../plait/.libs .libs/plait && touch $@
 
-install-data-hook:
-	rm -f "$(DESTDIR)$(plugindir)"/plait_*.la
-
-uninstall-local:
-	for module in $(notdir $(plugin_LTLIBRARIES:.la=.so)); do \
-	    rm -f "$(DESTDIR)$(plugindir)/$$module"; \
-	done
+distclean-local:
+	rm -f .libs/plait
