@@ -8,6 +8,10 @@
 #     test_gtest_NAME_test_LDADD = $(SUITE_LIBS)
 #
 # A test-only module goes in check_LTLIBRARIES, with $(SUITE_MODULE_LINK) as its LDFLAGS.
+
+# Outside every condition, so that the tarball is the same wherever it is made.
+EXTRA_DIST += test/.clang-tidy test/dist test/mpi test/gtest/sim/mutate test/gtest/wire/v1
+
 if HAVE_GTEST
 GTESTS =
 check_PROGRAMS += $(GTESTS)
@@ -34,6 +38,7 @@ include test/gtest/common/Makefile.inc
 include test/gtest/api/Makefile.inc
 include test/gtest/connect/Makefile.inc
 include test/gtest/core/Makefile.inc
+include test/gtest/wire/Makefile.inc
 include test/gtest/setup/Makefile.inc
 include test/gtest/net/Makefile.inc
 include test/gtest/shm/Makefile.inc
