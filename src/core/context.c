@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "core/gpu/gpu.h"
 #include "core/memory/region.h"
+#include "core/topo/topo.h"
 #include <stdlib.h>
 
 plait_status_t plait_context_create(const plait_context_params_t *user_params,
@@ -54,6 +55,7 @@ void plait_context_destroy(plait_context_t *context)
     plait_regions_unmap_all(context);
     plait_fabrics_stop(context);
     plait_gpus_release();
+    plait_topo_free(context->topo);
     plait_multimap_cleanup(&context->regions_by_id);
     pthread_rwlock_destroy(&context->region_lock);
     plait_registry_close(&context->registry);

@@ -83,9 +83,16 @@ unsigned plait_lane_sink(plait_uct_lane_t *uct, struct iovec *iov, unsigned capa
     size_t length = lane->in.left;
     plait_task_t *task = capacity > 0 ? pin_sink(lane, &length) : NULL;
 
-    return task != NULL ? plait_buffer_slice(&task->buffer, lane->in.offset, &length, iov,
-                                             (unsigned)plait_min(capacity, SINK_PIECES))
-                        : 0;
+    if (task == NULL) {
+        return 0;
+    }
+    unsigned count = plait_buffer_room(&task->buffer, lane->in.offset, &length, iov,
+                                       (unsigned)plait_min(capacity, SINK_PIECES));
+
+    if (count == 0) {
+        plait_transfer_unpin(task);
+    }
+    return count;
 }
 
 void plait_lane_landed(plait_uct_lane_t *uct, size_t length)
@@ -93,6 +100,7 @@ void plait_lane_landed(plait_uct_lane_t *uct, size_t length)
     plait_lane_t *lane = uct->owner;
 
     lane->counters->bytes_received += length;
+    plait_buffer_used(&lane->in.task->buffer, length);
     advance_chunk(lane, lane->in.task, length);
 }
 

@@ -55,6 +55,18 @@ static void write_spill(plait_lane_t *lane)
     }
 }
 
+/* Whether a GPU could not give a pinned source's bytes, which ends the task. */
+static bool has_failed(plait_task_t *source)
+{
+    plait_status_t status = plait_buffer_failure(&source->buffer);
+
+    if (status != PLAIT_OK) {
+        plait_transfer_unpin(source);
+        plait_transfer_fail(source, status);
+    }
+    return status != PLAIT_OK;
+}
+
 /* Writes what is left of the head, and behind it as much of the chunk as one call can name. */
 static void write_frame(plait_lane_t *lane)
 {
@@ -73,11 +85,15 @@ static void write_frame(plait_lane_t *lane)
     if (task != NULL) {
         count += plait_buffer_slice(&task->buffer, lane->out.offset, &payload, iov + count,
                                     PLAIT_UCT_MAX_IOV - count);
+        if (has_failed(task)) {
+            return;
+        }
     }
     size_t taken = plait_lane_write(lane, iov, count, head + payload);
 
     lane->head_sent += plait_min(taken, head);
     if (task != NULL) {
+        plait_buffer_used(&task->buffer, plait_excess(taken, head));
         plait_transfer_unpin(task);
         lane->out.offset += plait_excess(taken, head);
         lane->out.left -= plait_excess(taken, head);
@@ -169,6 +185,9 @@ static size_t copy_chunk(plait_lane_t *lane, plait_task_t *source, size_t length
     plait_buffer_prefetch(&source->buffer, source->ranges.items[0].start, length);
     *(plait_wire_chunk_t *)room = chunk_header(source, length);
     plait_buffer_read(&source->buffer, source->ranges.items[0].start, room + header, length);
+    if (has_failed(source)) {
+        return 0;
+    }
     plait_transfer_unpin(source);
     plait_lane_commit(lane, most);
     plait_transfer_taken(source, length);
@@ -208,16 +227,14 @@ static void forget_output(plait_lane_t *lane, plait_task_t *task)
         plait_lane_drop(lane, PLAIT_OK, "a region was unmapped while it was being sent");
         return;
     }
-    bool copied = make_spill(lane, rest.left);
+    bool copied = make_spill(lane, rest.left) &&
+                  plait_buffer_read(&task->buffer, rest.offset, lane->spill, rest.left) > 0;
 
-    if (copied) {
-        plait_buffer_read(&task->buffer, rest.offset, lane->spill, rest.left);
-    }
     if (served) {
         plait_region_unpin(context);
     }
     if (!copied) {
-        plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "memory ran out");
+        plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "the rest of a chunk could not be copied");
     }
 }
 

@@ -23,7 +23,9 @@ bool plait_access_number(plait_session_t *session, plait_task_kind_t kind,
         *(plait_wire_atomic_t *)(body + sizeof *access) = *atomic;
         plait_record_end(session, body, sizeof *access + length, PLAIT_RECORD_ATOMIC, 0, 0);
     } else if (kind == PLAIT_TASK_PUT) {
-        plait_buffer_read(buffer, 0, body + sizeof *access, length);
+        if (plait_buffer_read(buffer, 0, body + sizeof *access, length) < length) {
+            return false;
+        }
         plait_record_end(session, body, sizeof *access + length, PLAIT_RECORD_PUT, 0, 0);
     } else {
         plait_record_end(session, body, sizeof *access, PLAIT_RECORD_GET, 0,
@@ -65,7 +67,12 @@ static bool start_small(plait_task_t *task)
 
     if (!plait_access_number(task->session, task->kind, &access, &task->access.atomic,
                              &task->buffer)) {
-        return false;
+        plait_status_t failure = plait_buffer_failure(&task->buffer);
+
+        if (failure != PLAIT_OK) {
+            plait_task_abort(task, failure);
+        }
+        return failure != PLAIT_OK;
     }
     if (awaited) {
         plait_task_list(task);

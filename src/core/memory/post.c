@@ -1,5 +1,6 @@
 /* Posting puts, gets and atomics: straight into mapped memory, as a record at once, or queued. */
 #include "core/connect/offer.h"
+#include "core/gpu/gpu.h"
 #include "core/memory/region.h"
 #include "core/message/message.h"
 #include "core/rdma/native.h"
@@ -45,6 +46,8 @@ static plait_status_t check_bounds(const post_t *post, uint64_t remote, size_t l
 
 static plait_status_t check_blocks(post_t *post)
 {
+    plait_memory_type_t type = post->params->memory_type;
+    bool may_be_gpu = type != PLAIT_MEMORY_HOST && plait_gpu_is_possible();
     size_t total = 0;
 
     if (post->block_count > PLAIT_MAX_BLOCKS) {
@@ -55,6 +58,9 @@ static plait_status_t check_blocks(post_t *post)
         const plait_block_t *block = &post->blocks[i];
         plait_status_t status = check_bounds(post, block->remote, block->length);
 
+        if (status == PLAIT_OK && may_be_gpu && post->buffer.gpu == NULL && block->length > 0) {
+            status = plait_gpu_find(block->local, &post->buffer.gpu);
+        }
         if (status != PLAIT_OK) {
             return status;
         }
@@ -64,7 +70,7 @@ static plait_status_t check_blocks(post_t *post)
         }
     }
     post->buffer.length = total;
-    return PLAIT_OK;
+    return plait_gpu_check_type(type, post->buffer.gpu != NULL || total == 0);
 }
 
 static plait_status_t check(post_t *post)
@@ -128,17 +134,19 @@ static inline plait_status_t end_touched(plait_op_t *op, const plait_op_params_t
     return status;
 }
 
-static void move_directly(post_t *post, plait_buffer_t *local, uint64_t remote)
+static plait_status_t move_directly(post_t *post, plait_buffer_t *local, uint64_t remote)
 {
     if (local->length > 0 && post->kind == PLAIT_TASK_PUT) {
         plait_buffer_read(local, 0, mapped_at(post->rkey, remote), local->length);
     } else if (local->length > 0) {
         plait_buffer_write(local, 0, mapped_at(post->rkey, remote), local->length);
     }
+    return plait_buffer_failure(local);
 }
 
 static plait_status_t go_directly(post_t *post)
 {
+    plait_status_t status = PLAIT_OK;
     size_t length = post->buffer.length;
 
     if (post->kind == PLAIT_TASK_ATOMIC) {
@@ -147,14 +155,16 @@ static plait_status_t go_directly(post_t *post)
         plait_copy(post->buffer.bytes, (const uint8_t *)&old, length);
         length = post->atomic.width;
     } else if (post->blocks == NULL) {
-        move_directly(post, &post->buffer, post->remote);
+        status = move_directly(post, &post->buffer, post->remote);
     }
-    for (size_t i = 0; post->blocks != NULL && i < post->block_count; i++) {
-        plait_buffer_t block = plait_buffer_of_bytes(post->blocks[i].local, post->blocks[i].length);
+    for (size_t i = 0; post->blocks != NULL && i < post->block_count && status == PLAIT_OK; i++) {
+        plait_buffer_t block =
+            plait_buffer_on(post->buffer.gpu, post->blocks[i].local, post->blocks[i].length);
 
-        move_directly(post, &block, post->blocks[i].remote);
+        status = move_directly(post, &block, post->blocks[i].remote);
     }
-    return end_direct(post->ep->worker, post->rkey, length);
+    return status == PLAIT_OK ? end_direct(post->ep->worker, post->rkey, length)
+                              : plait_fail(status, "the GPU could not copy the buffer");
 }
 
 /* ---- Through records ---- */
@@ -186,8 +196,10 @@ static bool copy_list(plait_task_t *task, const post_t *post)
         }
     }
     task->owned = iov;
-    task->buffer =
-        (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV, .length = post->buffer.length, .iov = iov};
+    task->buffer = (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV,
+                                    .length = post->buffer.length,
+                                    .iov = iov,
+                                    .gpu = post->buffer.gpu};
     task->access.extents = extents;
     task->access.extent_count = count;
     if (count > 0) {
@@ -249,7 +261,10 @@ static plait_status_t write_copy(plait_session_t *session, post_t *post)
     if (post->copy == NULL) {
         return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for an operation");
     }
-    plait_buffer_read(&post->buffer, 0, post->copy, length);
+    if (plait_buffer_read(&post->buffer, 0, post->copy, length) < length) {
+        free(post->copy);
+        return plait_fail(plait_buffer_failure(&post->buffer), "the GPU could not copy the buffer");
+    }
     post->buffer = plait_buffer_of_bytes(post->copy, length);
     plait_status_t status = post_task(session, post, false);
 
@@ -315,7 +330,9 @@ static plait_status_t run(post_t *post, const void *data, size_t length)
         status = plait_buffer_init(&post->buffer, data, length, post->params);
     } else if (post->params != NULL) {
         post->buffer = plait_buffer_of_bytes(data, length);
-        status = PLAIT_OK;
+        status = post->blocks != NULL || plait_is_host(data, post->params->memory_type)
+                     ? PLAIT_OK
+                     : plait_fail(PLAIT_ERR_UNSUPPORTED, "an atomic's result must be host memory");
     }
     if (status != PLAIT_OK) {
         return plait_op_end(post->op, post->params, status, 0);
@@ -329,14 +346,16 @@ static plait_status_t run(post_t *post, const void *data, size_t length)
 /* The memory of a plain access to a mapped region, which is then little more than a copy. Anything
  * out of the ordinary gets NULL, and goes the long way. */
 static inline uint8_t *shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey, unsigned right,
-                                uint64_t remote, size_t length, const plait_op_params_t *params)
+                                const void *local, uint64_t remote, size_t length,
+                                const plait_op_params_t *params)
 {
     const plait_session_t *session;
 
     if (ep->worker->locked || rkey == NULL ||
         (params != NULL &&
          (params->size != sizeof *params || params->layout != PLAIT_LAYOUT_BYTES ||
-          params->memory_type > PLAIT_MEMORY_HOST || (params->flags & PLAIT_OP_NOTIFY) != 0))) {
+          (params->flags & PLAIT_OP_NOTIFY) != 0)) ||
+        !plait_is_host(local, params != NULL ? params->memory_type : PLAIT_MEMORY_AUTO)) {
         return NULL;
     }
     session = ep->session;
@@ -359,7 +378,7 @@ plait_status_t plait_put(plait_ep_t *ep, const void *data, size_t length, uint64
                          plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
     uint8_t *memory =
-        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_WRITE, remote, length, params) : NULL;
+        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_WRITE, data, remote, length, params) : NULL;
 
     if (memory != NULL) {
         plait_copy(memory, data, length);
@@ -372,7 +391,7 @@ plait_status_t plait_get(plait_ep_t *ep, void *data, size_t length, uint64_t rem
                          plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
     const uint8_t *memory =
-        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_READ, remote, length, params) : NULL;
+        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_READ, data, remote, length, params) : NULL;
 
     if (memory != NULL) {
         plait_copy(data, memory, length);
@@ -425,7 +444,8 @@ plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64
                        "an atomic needs a known kind, and an aligned word of 4 or 8 bytes"),
             0);
     }
-    uint8_t *memory = shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, remote, wire.width, params);
+    uint8_t *memory =
+        shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, atomic->result, remote, wire.width, params);
 
     if (memory != NULL) {
         uint64_t old = plait_atomic_apply(memory, &wire);

@@ -3,6 +3,7 @@
 #include "base/minmax.h"
 #include "base/sized.h"
 #include "core/connect/packet.h"
+#include "core/gpu/gpu.h"
 #include <errno.h>
 #include <search.h>
 #include <sys/mman.h>
@@ -62,9 +63,6 @@ static plait_status_t allocate(plait_region_t *region, const plait_uct_component
 
 static plait_status_t check(const plait_region_params_t *params)
 {
-    if (params->memory_type > PLAIT_MEMORY_HOST) {
-        return plait_fail(PLAIT_ERR_UNSUPPORTED, "only host memory is supported");
-    }
     if ((params->access & ~(uint32_t)PLAIT_ACCESS_ALL) != 0) {
         return plait_fail(PLAIT_ERR_INVALID, "%#x is not a set of access rights", params->access);
     }
@@ -74,6 +72,32 @@ static plait_status_t check(const plait_region_params_t *params)
                           params->address);
     }
     return PLAIT_OK;
+}
+
+/* Also settles the rights, since only a CPU applies atomics. */
+static plait_status_t find_gpu(plait_region_params_t *params, plait_gpu_t **gpu)
+{
+    const plait_op_params_t typed = {.memory_type = params->memory_type};
+    plait_buffer_t buffer;
+
+    if (params->allocate && params->memory_type > PLAIT_MEMORY_HOST) {
+        return plait_fail(PLAIT_ERR_UNSUPPORTED, "Plait allocates only host memory");
+    }
+    plait_status_t status = plait_buffer_init_any(&buffer, params->address,
+                                                  params->allocate ? 0 : params->length, &typed);
+
+    *gpu = buffer.gpu;
+    params->access = params->access != 0 ? params->access : PLAIT_ACCESS_ALL;
+    if (status != PLAIT_OK || *gpu == NULL) {
+        return status;
+    }
+    if (!plait_gpu_owns(buffer.bytes + buffer.length - 1)) {
+        return plait_fail(PLAIT_ERR_INVALID, "%zu bytes at %p run past the GPU's memory",
+                          params->length, params->address);
+    }
+    params->access &= ~(uint32_t)PLAIT_ACCESS_ATOMIC;
+    return params->access != 0 ? PLAIT_OK
+                               : plait_fail(PLAIT_ERR_UNSUPPORTED, "GPU memory takes no atomics");
 }
 
 /* Regions that overlap are equal. */
@@ -88,7 +112,7 @@ static int compare_places(const void *first, const void *second)
 /* Registering takes long, so it is done outside the lock. */
 static void make_keys(plait_region_t *region, bool direct)
 {
-    plait_buffer_t buffer = plait_buffer_of_bytes(region->address, region->facts.length);
+    plait_buffer_t buffer = plait_buffer_on(region->gpu, region->address, region->facts.length);
     unsigned rights = region->facts.access;
     plait_context_t *context = region->context;
 
@@ -164,9 +188,11 @@ plait_status_t plait_region_map(plait_context_t *context, const plait_region_par
 {
     const plait_uct_component_t *sharer = find_sharer(&context->registry);
     plait_region_params_t params;
+    plait_gpu_t *gpu = NULL;
     plait_status_t status = plait_sized_read(&params, sizeof params, user_params);
 
-    if (status != PLAIT_OK || (status = check(&params)) != PLAIT_OK) {
+    if (status != PLAIT_OK || (status = check(&params)) != PLAIT_OK ||
+        (status = find_gpu(&params, &gpu)) != PLAIT_OK) {
         return status;
     }
     plait_region_t *region = calloc(1, sizeof *region);
@@ -176,16 +202,16 @@ plait_status_t plait_region_map(plait_context_t *context, const plait_region_par
     }
     region->context = context;
     region->address = params.address;
+    region->gpu = gpu;
     status = params.allocate ? allocate(region, sharer, params.address, params.length) : PLAIT_OK;
     if (status != PLAIT_OK) {
         free(region);
         return status;
     }
-    region->facts = (plait_wire_region_t){
-        .context = context->id,
-        .address = (uintptr_t)region->address,
-        .length = params.length,
-        .access = (uint8_t)(params.access != 0 ? params.access : PLAIT_ACCESS_ALL)};
+    region->facts = (plait_wire_region_t){.context = context->id,
+                                          .address = (uintptr_t)region->address,
+                                          .length = params.length,
+                                          .access = (uint8_t)params.access};
     make_keys(region, params.direct);
     publish(region, sharer != NULL ? sharer->name : "");
     *result = region;
@@ -205,6 +231,9 @@ void plait_region_unmap(plait_region_t *region)
     }
     pthread_rwlock_unlock(&region->context->region_lock);
     plait_enrolment_end(&region->enrolment);
+    if (region->gpu != NULL) {
+        plait_gpu_quiesce(region->gpu);
+    }
     if (region->shared != NULL) {
         region->sharer->release(region->shared);
     } else if (region->allocated) {

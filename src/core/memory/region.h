@@ -13,6 +13,7 @@ struct plait_region {
     plait_list_t link;
     plait_wire_region_t facts;
     uint8_t *address;
+    plait_gpu_t *gpu; /* NULL for host memory */
     bool allocated;
     const plait_uct_ops_t *sharer; /* the transport that allocated it, if one did */
     plait_uct_memory_t *shared;

@@ -12,22 +12,23 @@ static uint8_t *place_in(const plait_region_t *region, uint64_t address)
     return region->address + (address - region->facts.address);
 }
 
-/* The memory of an allowed access, pinned. Otherwise denies it, and returns NULL. */
-static uint8_t *open_access(plait_session_t *session, const plait_wire_access_t *access,
-                            unsigned right, size_t length)
+/* Gives the memory of an allowed access, pinned. Otherwise denies it. */
+static inline bool open_access(plait_session_t *session, const plait_wire_access_t *access,
+                               unsigned right, size_t length, plait_buffer_t *memory)
 {
     plait_context_t *context = session->worker->context;
     const plait_region_t *region = plait_region_pin(context, access->key);
 
     if (region != NULL && length > 0 &&
         plait_region_allows(&region->facts, right, access->address, length)) {
-        return place_in(region, access->address);
+        *memory = plait_buffer_on(region->gpu, place_in(region, access->address), length);
+        return true;
     }
     if (region != NULL) {
         plait_region_unpin(context);
     }
     deny(session, access->id);
-    return NULL;
+    return false;
 }
 
 static bool take_access(plait_bytes_t *body, plait_wire_access_t *access)
@@ -41,13 +42,15 @@ static bool take_access(plait_bytes_t *body, plait_wire_access_t *access)
 }
 
 /* The result is copied into the record, so a replay gives the same answer. */
-static void reply(plait_session_t *session, uint64_t id, const uint8_t *result, size_t length)
+static void reply(plait_session_t *session, uint64_t id, plait_buffer_t *result)
 {
+    size_t length = result->length;
     uint8_t *body = plait_record_begin(session, sizeof id + length);
 
-    if (body != NULL) {
+    if (body != NULL && plait_buffer_read(result, 0, body + sizeof id, length) < length) {
+        plait_exchange_answer(session, id, plait_buffer_failure(result), 0);
+    } else if (body != NULL) {
         ((plait_wire_word_t *)body)->value = id ^ 1;
-        plait_copy(body + sizeof id, result, length);
         plait_record_end(session, body, sizeof id + length, PLAIT_RECORD_DONE, 0, 0);
         plait_records_dispatch(session);
     }
@@ -61,14 +64,15 @@ bool plait_serve_put(plait_session_t *session, const plait_frame_t *frame, plait
     if (!take_access(&body, &access)) {
         return false;
     }
-    uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_WRITE, body.length);
+    plait_buffer_t memory;
 
-    if (memory != NULL) {
+    if (open_access(session, &access, PLAIT_ACCESS_WRITE, body.length, &memory)) {
         /* A thread that polls for this put must also see the ones before it. */
         __atomic_thread_fence(__ATOMIC_RELEASE);
-        plait_copy(memory, body.data, body.length);
+        plait_status_t status = plait_buffer_write(&memory, 0, body.data, body.length);
+
         plait_region_unpin(session->worker->context);
-        plait_exchange_answer(session, access.id, PLAIT_OK, 0);
+        plait_exchange_answer(session, access.id, status, 0);
     }
     return true;
 }
@@ -80,10 +84,10 @@ bool plait_serve_get(plait_session_t *session, const plait_frame_t *frame, plait
     if (!take_access(&body, &access) || frame->aux > PLAIT_FRAGMENT) {
         return false;
     }
-    const uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_READ, frame->aux);
+    plait_buffer_t memory;
 
-    if (memory != NULL) {
-        reply(session, access.id, memory, frame->aux);
+    if (open_access(session, &access, PLAIT_ACCESS_READ, frame->aux, &memory)) {
+        reply(session, access.id, &memory);
         plait_region_unpin(session->worker->context);
     }
     return true;
@@ -102,14 +106,15 @@ bool plait_serve_atomic(plait_session_t *session, const plait_frame_t *frame, pl
     if (!plait_atomic_is_valid(&atomic, access.address)) {
         return false;
     }
-    uint8_t *memory = open_access(session, &access, PLAIT_ACCESS_ATOMIC, atomic.width);
+    plait_buffer_t memory;
 
-    if (memory != NULL) {
-        uint64_t old = plait_atomic_apply(memory, &atomic);
+    if (open_access(session, &access, PLAIT_ACCESS_ATOMIC, atomic.width, &memory)) {
+        uint64_t old = plait_atomic_apply(memory.bytes, &atomic);
+        plait_buffer_t result = plait_buffer_of_bytes(&old, sizeof old);
 
         plait_region_unpin(session->worker->context);
         if (access.id > 1) {
-            reply(session, access.id, (const uint8_t *)&old, sizeof old);
+            reply(session, access.id, &result);
         }
     }
     return true;
@@ -117,7 +122,8 @@ bool plait_serve_atomic(plait_session_t *session, const plait_frame_t *frame, pl
 
 /* Turns extents into memory. Returns their total length, or zero if any is not allowed. */
 static size_t resolve(plait_context_t *context, plait_wire_key_t key, unsigned right,
-                      const plait_wire_extent_t *extents, size_t count, struct iovec *iov)
+                      const plait_wire_extent_t *extents, size_t count, struct iovec *iov,
+                      plait_gpu_t **gpu)
 {
     const plait_region_t *region = plait_region_pin(context, key);
     size_t total = 0;
@@ -132,6 +138,7 @@ static size_t resolve(plait_context_t *context, plait_wire_key_t key, unsigned r
         iov[i] = (struct iovec){place_in(region, extents[i].start), extents[i].length};
     }
     if (region != NULL) {
+        *gpu = region->gpu;
         plait_region_unpin(context);
     }
     return total;
@@ -154,9 +161,10 @@ bool plait_serve_list(plait_session_t *session, uint64_t id, bool get, plait_byt
         return true;
     }
     struct iovec *iov = count > 1 ? malloc(count * sizeof *iov) : &task->access.only;
+    plait_gpu_t *gpu = NULL;
     size_t total = iov != NULL ? resolve(session->worker->context, *key,
                                          get ? PLAIT_ACCESS_READ : PLAIT_ACCESS_WRITE,
-                                         (const plait_wire_extent_t *)list.data, count, iov)
+                                         (const plait_wire_extent_t *)list.data, count, iov, &gpu)
                                : 0;
 
     plait_task_attach(task, session);
@@ -164,7 +172,8 @@ bool plait_serve_list(plait_session_t *session, uint64_t id, bool get, plait_byt
     task->id = id;
     task->owned = count > 1 ? iov : NULL;
     task->access.key = *key;
-    task->buffer = (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV, .length = total, .iov = iov};
+    task->buffer =
+        (plait_buffer_t){.layout = PLAIT_LAYOUT_IOV, .length = total, .iov = iov, .gpu = gpu};
     if (total == 0) {
         plait_exchange_answer(session, id, iov != NULL ? PLAIT_ERR_ACCESS : PLAIT_ERR_NO_MEMORY,
                               PLAIT_DONE_UNTOUCHED);

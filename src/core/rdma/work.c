@@ -133,8 +133,8 @@ static uint64_t far_place(plait_native_t *native, size_t *length)
     return extent.start + skip + native->shift;
 }
 
-/* `staged` is NULL if `keys` are those of the task's own buffer. */
-static void add_piece(plait_task_t *task, plait_lane_t *lane, const plait_uct_registration_t *keys,
+/* `staged` is NULL if `keys` are those of the task's own buffer. False if a GPU's copy failed. */
+static bool add_piece(plait_task_t *task, plait_lane_t *lane, const plait_uct_registration_t *keys,
                       uint8_t *staged, size_t length)
 {
     plait_native_t *native = task->native;
@@ -153,8 +153,9 @@ static void add_piece(plait_task_t *task, plait_lane_t *lane, const plait_uct_re
         item->local = plait_enrolment_place(&work->stage_keys, staged);
         work->stage_next = (size_t)(staged - work->stage) + length;
     }
-    if (staged != NULL && item->write) {
-        plait_buffer_read(&task->buffer, native->next, staged, length);
+    if (staged != NULL && item->write &&
+        plait_buffer_read(&task->buffer, native->next, staged, length) == 0) {
+        return false;
     }
     task->flags |= staged == NULL || item->write ? PLAIT_TASK_TOUCHED : 0;
     item->length = (uint32_t)length;
@@ -162,6 +163,7 @@ static void add_piece(plait_task_t *task, plait_lane_t *lane, const plait_uct_re
     work->bytes += length;
     native->next += length;
     native->in_flight++;
+    return true;
 }
 
 /* Returns the lanes that could take its pieces, now or later. */
@@ -181,10 +183,10 @@ static plait_lane_map_t add_pieces(plait_task_t *task, plait_lane_map_t lanes)
             add_piece(task, lane, keys, NULL, length);
         } else if ((keys = stage_keys(lane)) == NULL) {
             lanes &= ~plait_lane_bit(lane->slot);
-        } else if ((staged = stage_room(lane->work)) != NULL) {
-            add_piece(task, lane, keys, staged, plait_min(length, STAGED_PIECE));
-        } else {
+        } else if ((staged = stage_room(lane->work)) == NULL) {
             break;
+        } else if (!add_piece(task, lane, keys, staged, plait_min(length, STAGED_PIECE))) {
+            return 0;
         }
     }
     return lanes;

@@ -2,6 +2,7 @@
 #include "core/session/transfer.h"
 #include "base/minmax.h"
 #include "core/connect/connect.h"
+#include "core/gpu/gpu.h"
 #include "core/memory/region.h"
 #include "core/message/message.h"
 #include "core/rdma/native.h"
@@ -21,6 +22,15 @@ static void fail(plait_task_t *task, plait_status_t status, plait_status_t answe
 {
     plait_exchange_answer(task->session, task->id, answer, 0);
     plait_task_finish(task, status, PLAIT_EFFECT_MAYBE);
+}
+
+void plait_transfer_fail(plait_task_t *task, plait_status_t status)
+{
+    if (task->kind == PLAIT_TASK_SERVE) {
+        fail(task, status, status);
+    } else {
+        plait_task_abort(task, status);
+    }
 }
 
 bool plait_transfer_pin(plait_task_t *task)
@@ -100,9 +110,30 @@ void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length)
     send_pull(task, &(plait_range_t){offset, offset + length}, 1, PLAIT_PULL_MORE);
 }
 
+/* A GPU must show the data before anyone is told of it. On false the task has ended. */
+static bool settle(plait_task_t *task)
+{
+    if (!plait_transfer_pin(task)) {
+        return false;
+    }
+    plait_status_t status = plait_buffer_settle(&task->buffer, true);
+
+    if (status == PLAIT_OK && (task->flags & PLAIT_TASK_NATIVE) != 0) {
+        status = plait_gpu_flush(&task->buffer);
+    }
+    plait_transfer_unpin(task);
+    if (status != PLAIT_OK) {
+        plait_transfer_fail(task, status);
+    }
+    return status == PLAIT_OK;
+}
+
 /* The source is released before this side's own completion, which may be its last act. */
 static void complete(plait_task_t *task)
 {
+    if (task->buffer.gpu != NULL && !settle(task)) {
+        return;
+    }
     if (!plait_native_is_unasked(task)) {
         plait_native_report(task->session);
         plait_exchange_answer(task->session, task->id, PLAIT_OK,
@@ -354,7 +385,10 @@ static bool succeed(plait_task_t *task, plait_bytes_t result)
         if (result.length < task->buffer.length) {
             return false;
         }
-        plait_buffer_write(&task->buffer, 0, result.data, task->buffer.length);
+        if (plait_buffer_write(&task->buffer, 0, result.data, task->buffer.length) != PLAIT_OK) {
+            plait_task_finish(task, plait_buffer_failure(&task->buffer), PLAIT_EFFECT_MAYBE);
+            return true;
+        }
     }
     plait_access_succeed(task);
     return true;

@@ -28,6 +28,9 @@ void plait_transfer_source(plait_task_t *task, bool push);
 bool plait_transfer_pin(plait_task_t *task);
 void plait_transfer_unpin(plait_task_t *task);
 
+/* Ends a transfer whose buffer a GPU could not copy. */
+void plait_transfer_fail(plait_task_t *task, plait_status_t status);
+
 static inline bool plait_transfer_is_sink(const plait_task_t *task)
 {
     return task->stage >= PLAIT_STAGE_SINKING && task->stage <= PLAIT_STAGE_MOVING;
