@@ -29,3 +29,12 @@ plait_plait_rc_verbs_la_SOURCES = \
 plait_plait_rc_verbs_la_CPPFLAGS = $(libplait_verbs_la_CPPFLAGS)
 plait_plait_rc_verbs_la_LDFLAGS = $(VERBS_MODULE_LDFLAGS)
 plait_plait_rc_verbs_la_LIBADD = libplait_verbs.la
+
+plugin_LTLIBRARIES += plait/plait_rdmacm.la
+plait_plait_rdmacm_la_SOURCES = \
+	src/plugins/verbs/exchange.c \
+	src/plugins/verbs/rdmacm.c \
+	src/plugins/verbs/rdmacm.h
+plait_plait_rdmacm_la_CPPFLAGS = $(libplait_verbs_la_CPPFLAGS)
+plait_plait_rdmacm_la_LDFLAGS = $(VERBS_MODULE_LDFLAGS)
+plait_plait_rdmacm_la_LIBADD = libplait_verbs.la

@@ -11,6 +11,7 @@
 #define FIELD_HEADER 2
 #define SAFE_MTU 1024 /* fits an Ethernet frame of 1500 bytes */
 #define MOST_READS 16
+#define LEAST_MESSAGE 256 /* the smallest packet */
 
 #define MEMBER(name, is_number)                                                                    \
     {                                                                                              \
@@ -159,12 +160,12 @@ plait_verbs_terms_t plait_verbs_agree(const plait_verbs_hello_t *ours,
                                       const plait_verbs_hello_t *theirs)
 {
     uint64_t mtu = plait_min(ours->mtu, theirs->mtu != 0 ? theirs->mtu : SAFE_MTU);
+    uint64_t message = theirs->max_message != 0 ? theirs->max_message : PLAIT_VERBS_SLOT;
     plait_verbs_terms_t terms = {
         .mtu = IBV_MTU_256,
         .reads_out = agree_on_reads(ours->reads_out, theirs->reads_in),
         .reads_in = agree_on_reads(theirs->reads_out, ours->reads_in),
-        .max_message = (uint32_t)plait_min(ours->max_message,
-                                           plait_max(theirs->max_message, PLAIT_VERBS_SLOT)),
+        .max_message = (uint32_t)plait_max(plait_min(ours->max_message, message), LEAST_MESSAGE),
         .credits = theirs->credits != 0 ? theirs->credits : PLAIT_VERBS_LEAST_DEPTH};
 
     while (terms.mtu < IBV_MTU_4096 && plait_verbs_mtu_bytes(terms.mtu + 1) <= mtu) {

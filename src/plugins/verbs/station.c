@@ -19,7 +19,8 @@ void plait_verbs_warn(plait_verbs_iface_t *iface, const char *reason)
 {
     plait_uct_host_t *host = iface->base.host;
 
-    if (!iface->line->has_fallback && !atomic_exchange(&iface->fabric->warned, true)) {
+    if (!iface->line->has_fallback &&
+        !__atomic_exchange_n(&iface->fabric->base.warned, true, __ATOMIC_RELAXED)) {
         host->log(host, PLAIT_UCT_LOG_WARN, "RDMA is present but not used: %s", reason);
     }
 }

@@ -62,7 +62,7 @@ typedef struct plait_verbs_fabric {
     plait_verbs_tuning_t tuning;
     pthread_mutex_t lock;
     plait_verbs_domain_t *domains;
-    atomic_bool warned;
+
     unsigned port_count;
     char ports[PLAIT_UCT_MAX_DEVICES][PLAIT_NAME_SIZE]; /* the selected ones, with repeats */
 } plait_verbs_fabric_t;
