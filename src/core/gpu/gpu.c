@@ -22,9 +22,9 @@ static struct {
     pthread_mutex_t lock;
     unsigned contexts;
     plait_gpu_t *gpus; /* the newest first; read without the lock */
+    plait_log_t log;
     /* Set once, before the alarm. */
     const plait_uct_memory_ops_t *ops;
-    plait_log_t log;
     uintptr_t program;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -48,7 +48,7 @@ static int note_library(struct dl_phdr_info *info, size_t size, void *last)
 }
 
 /* The last library is this module or one that came with it, so keeping it disturbs nobody. */
-static void adopt(const plait_uct_memory_ops_t *ops, const plait_log_t *log)
+static void adopt(const plait_uct_memory_ops_t *ops)
 {
     const void *in_last = NULL;
 
@@ -56,7 +56,6 @@ static void adopt(const plait_uct_memory_ops_t *ops, const plait_log_t *log)
     dl_iterate_phdr(note_library, &in_last);
     struct link_map *last = keep_library_of(in_last);
 
-    process.log = *log;
     process.program = getauxval(AT_PHDR);
     __atomic_store_n(&process.ops, ops, __ATOMIC_RELEASE);
     __atomic_store_n(&plait_gpu_alarm, last != NULL && !ops->is_loaded() ? &last->l_next : &always,
@@ -67,8 +66,9 @@ void plait_gpus_hold(const plait_registry_t *registry)
 {
     pthread_mutex_lock(&process.lock);
     process.contexts++;
+    process.log = registry->settings.log;
     if (process.ops == NULL && registry->memory != NULL) {
-        adopt(registry->memory, &registry->settings.log);
+        adopt(registry->memory);
     }
     pthread_mutex_unlock(&process.lock);
 }
@@ -140,7 +140,7 @@ static plait_status_t open_gpu(const plait_uct_owner_t *owner, plait_gpu_t **res
     }
     gpu->ops = process.ops;
     gpu->owner = *owner;
-    gpu->log = &process.log;
+    gpu->log = process.log;
     gpu->next = process.gpus;
     pthread_mutex_init(&gpu->lock, NULL);
     plait_list_init(&gpu->spare);
@@ -180,6 +180,14 @@ plait_status_t plait_gpu_check_type(plait_memory_type_t type, bool fits)
                 : plait_fail(PLAIT_ERR_INVALID, "PLAIT_MEMORY_CUDA was given for other memory");
 }
 
+void plait_gpu_report(plait_gpu_t *gpu, const char *action, const plait_uct_reason_t *reason)
+{
+    bool again = __atomic_exchange_n(&gpu->has_warned, true, __ATOMIC_RELAXED);
+
+    plait_log(&gpu->log, again ? PLAIT_UCT_LOG_DEBUG : PLAIT_UCT_LOG_WARN, "cannot %s GPU %s: %s",
+              action, gpu->uct->bus_id, reason->text);
+}
+
 void plait_gpu_quiesce(const plait_gpu_t *gpu)
 {
     plait_uct_reason_t reason;
@@ -198,13 +206,12 @@ bool plait_gpu_export(const plait_buffer_t *buffer, plait_uct_span_t *span)
 
 plait_status_t plait_gpu_flush(const plait_buffer_t *buffer)
 {
-    const plait_gpu_t *gpu = buffer->gpu;
+    plait_gpu_t *gpu = buffer->gpu;
     plait_uct_reason_t reason = {""};
     plait_status_t status = gpu != NULL ? gpu->ops->flush(gpu->uct, &reason) : PLAIT_OK;
 
     if (status != PLAIT_OK) {
-        plait_log(gpu->log, PLAIT_UCT_LOG_WARN, "cannot flush writes to GPU %s: %s",
-                  gpu->uct->bus_id, reason.text);
+        plait_gpu_report(gpu, "flush writes to", &reason);
     }
     return status;
 }

@@ -15,7 +15,8 @@ struct plait_gpu {
     const plait_uct_memory_ops_t *ops;
     plait_uct_gpu_t *uct;
     plait_uct_owner_t owner;
-    const plait_log_t *log;
+    plait_log_t log; /* of the newest context at its first use */
+    bool has_warned;
     plait_gpu_t *next;
 
     pthread_mutex_t lock; /* of the rest */
@@ -35,6 +36,9 @@ plait_status_t plait_gpu_find(const void *address, plait_gpu_t **gpu);
 
 /* Refuses an unknown type, and one that was promised and not found. Sets the last error. */
 plait_status_t plait_gpu_check_type(plait_memory_type_t type, bool fits);
+
+/* Only the first is a warning, since a GPU that has failed fails every operation. */
+void plait_gpu_report(plait_gpu_t *gpu, const char *action, const plait_uct_reason_t *reason);
 
 /* Waits until no staged copy that was started earlier touches the GPU's memory. */
 void plait_gpu_quiesce(const plait_gpu_t *gpu);

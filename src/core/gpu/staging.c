@@ -29,8 +29,7 @@ static bool check(plait_buffer_t *buffer, plait_status_t status, const plait_uct
 {
     if (status != PLAIT_OK && buffer->failure == PLAIT_OK) {
         buffer->failure = (int16_t)status;
-        plait_log(buffer->gpu->log, PLAIT_UCT_LOG_WARN, "cannot copy memory of GPU %s: %s",
-                  buffer->gpu->uct->bus_id, reason->text);
+        plait_gpu_report(buffer->gpu, "copy memory of", reason);
     }
     return status == PLAIT_OK;
 }
