@@ -7,6 +7,8 @@
 BUILD_PACKAGES="gcc g++ libc6-dev make autoconf automake libtool pkgconf
     libltdl-dev libsodium-dev libhwloc-dev libjansson-dev libxxhash-dev"
 
+FETCHED_CUDA=cuda/targets/x86_64-linux
+
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
 }
@@ -58,10 +60,35 @@ need_packages() {
         apt-get -y -o DPkg::Lock::Timeout=300 --no-install-recommends install $missing
 }
 
+# The folder with include/cuda.h: the toolkit's, or else the one that need_cuda_header fills.
+cuda_prefix() {
+    for prefix in /usr/local/cuda /usr "$root/build/$FETCHED_CUDA"; do
+        [ ! -e "$prefix/include/cuda.h" ] || break
+    done
+    printf '%s\n' "$prefix"
+}
+
+# need_cuda_header: gets cuda.h, which is the same for every processor, if it can. Debian has it only
+# in non-free. Without it, configure says what it leaves out.
+need_cuda_header() {
+    [ ! -e "$(cuda_prefix)/include/cuda.h" ] || return 0
+    if ! command -v micromamba >/dev/null; then
+        say "there is no cuda.h: install the CUDA toolkit, or micromamba to fetch the header"
+        return 0
+    fi
+    say "fetching cuda.h from conda-forge"
+    mkdir -p "$root/build"
+    micromamba create -y -p "$root/build/cuda" --override-channels -c conda-forge --no-deps \
+        cuda-cudart-dev_linux-64 >"$root/build/cuda.log" 2>&1 ||
+        say "that failed; its output is in $root/build/cuda.log"
+}
+
 # configure_tree NAME [CONFIGURE ARGUMENT...]: prepares build/NAME, and sets `build` to its path.
 configure_tree() {
     build=$root/build/$1
     shift
+    # Relative to the tree, since compiler flags cannot hold the spaces that $root may have.
+    [ ! -e "$root/build/$FETCHED_CUDA/include/cuda.h" ] || set -- "$@" --with-cuda="../$FETCHED_CUDA"
 
     # A tree records its absolute path and its flags, so it is of no use once either changes.
     [ "$(cat "$build/recipe" 2>/dev/null)" = "$root $*" ] || rm -rf "$build"
