@@ -428,8 +428,9 @@ TEST_P(stopped_peer, holds_up_no_cancel_or_deadline_and_writes_nothing_when_it_w
             if (!by_deadline) {
                 op.cancel();
             }
-            /* On one host, a receive can read the stopped sender's buffer by itself. */
-            if (wait(op) != PLAIT_OK || &op != &ops[1]) {
+            /* A receive can read the stopped sender's buffer by itself, and by RDMA so can a get.
+             */
+            if (wait(op) != PLAIT_OK || (&op != &ops[1] && !(&op == &ops[0] && path().is_rdma()))) {
                 EXPECT_EQ(by_deadline ? PLAIT_ERR_DEADLINE : PLAIT_ERR_CANCELED, op.status())
                     << "operation " << &op - ops.data();
             }

@@ -107,6 +107,9 @@ unsigned progress()
 
 void until(const std::function<bool()> &condition, uint64_t patience, Caller caller)
 {
+    if (patience == default_patience && venue().patience != 0) {
+        patience = venue().patience * second;
+    }
     const uint64_t deadline = now() + patience;
     unsigned idle_rounds = 0;
     while (!condition()) {

@@ -26,6 +26,8 @@ struct Path {
     std::string listen_at; /* empty to connect by worker address */
 
     bool is_self() const { return transport == "self"; }
+    /* Its devices read a peer's memory by themselves. */
+    bool is_rdma() const { return transport == "rc_verbs"; }
     bool by_cm() const { return !listen_at.empty(); }
 };
 

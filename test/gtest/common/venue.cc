@@ -24,7 +24,8 @@ Venue read_venue()
             devices,
             variable("PLAIT_TEST_TARGET_DEVICES", devices),
             bare_ipv6 ? "[" + host + "]:0" : host + ":0",
-            variable("PLAIT_TEST_TARGET_NETNS")};
+            variable("PLAIT_TEST_TARGET_NETNS"),
+            static_cast<unsigned>(atoi(variable("PLAIT_TEST_PATIENCE").c_str()))};
 }
 
 } // namespace

@@ -14,6 +14,7 @@ struct Venue {
     std::string target_devices;
     std::string listen_address;
     std::string target_namespace;
+    unsigned patience; /* in seconds, or zero for the usual */
 };
 
 const Venue &venue();

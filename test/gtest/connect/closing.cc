@@ -24,9 +24,11 @@ RUN_OVER(closing, remote_paths());
 
 TEST_P(closing, gracefully_needs_nothing_from_the_peer_and_loses_nothing)
 {
+    /* A queue pair has room for a count of messages, however small they are. */
+    const uint64_t count = path().is_rdma() ? 20 : 50;
     warm_up();
     target().pause();
-    for (uint64_t tag = 0; tag < 50; tag++) {
+    for (uint64_t tag = 0; tag < count; tag++) {
         finish(to_target().send({}, tag));
     }
 
@@ -34,7 +36,7 @@ TEST_P(closing, gracefully_needs_nothing_from_the_peer_and_loses_nothing)
 
     target().resume();
     until([&] { return to_initiator().count(PLAIT_EVENT_PEER_CLOSED) == 1; });
-    for (uint64_t tag = 0; tag < 50; tag++) {
+    for (uint64_t tag = 0; tag < count; tag++) {
         EXPECT_TRUE(target().probe(tag));
     }
     EXPECT_EQ(PLAIT_OK, to_initiator().failure);
@@ -116,6 +118,9 @@ TEST_P(closing, both_ends_at_any_moment_gives_back_every_descriptor)
 {
     Listener *listener = path().by_cm() ? &target().listen(path().listen_at) : nullptr;
     pair();
+    if (path().is_rdma()) {
+        warm_up(); /* a worker opens a device's descriptors with its first lane, and keeps them */
+    }
     const unsigned before = open_descriptors();
 
     for (unsigned round = 0; round < 32; round++) {

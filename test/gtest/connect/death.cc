@@ -41,7 +41,9 @@ TEST_P(killed_peer, ends_every_pending_operation_and_then_calls_back_once)
     ops.push_back(endpoint.am_send(1, {}, data, PLAIT_OP_RENDEZVOUS));
     ops.push_back(endpoint.stream_recv(sink));
     ops.push_back(endpoint.put(data, key));
-    ops.push_back(endpoint.get(sink, key));
+    if (!path().is_rdma()) { /* where it needs nothing of the peer's process */
+        ops.push_back(endpoint.get(sink, key));
+    }
     ops.push_back(endpoint.atomic({PLAIT_ATOMIC_ADD, 8, 1}, key));
     ops.push_back(endpoint.flush());
     ops.push_back(pair.initiator().flush());
