@@ -530,8 +530,9 @@ PLAIT_API plait_status_t plait_ep_counters(plait_ep_t *ep, unsigned lane,
 /* ---- Endpoint configurations ---- */
 
 enum {
-    PLAIT_LANE_LOCAL = 1 << 0, /* within one host; while it works, no other lane is opened */
-    PLAIT_LANE_ROUTED = 1 << 1 /* by any route; used while its transport has no other lane */
+    PLAIT_LANE_LOCAL = 1 << 0,  /* within one host; while it works, no other lane is opened */
+    PLAIT_LANE_ROUTED = 1 << 1, /* by any route; used while its transport has no other lane */
+    PLAIT_LANE_CROSS = 1 << 2   /* a further pair of devices, opened only for being near a GPU */
 };
 
 typedef struct plait_lane_config {

@@ -99,7 +99,8 @@ typedef struct plait_uct_lane {
     char device[PLAIT_NAME_SIZE];
     plait_sockaddr_t local;
     plait_sockaddr_t remote;
-    /* Likewise, on a lane that takes uct_rdma.h's work: its domain, and the id of the peer's. */
+    /* Set before its first `deliver`, on a lane that takes uct_rdma.h's work: its domain, and the
+     * id of the peer's. */
     struct plait_uct_domain *domain;
     uint32_t peer_domain;
 } plait_uct_lane_t;
@@ -188,7 +189,8 @@ struct plait_uct_host {
 /* ---- The component ---- */
 
 typedef struct plait_uct_ops {
-    /* Transports: reports every device, usable or not, best first. */
+    /* Transports: reports every device, usable or not, best first. A connection manager may have
+     * it too, only to say by failing that this host cannot run it. */
     plait_status_t (*list_devices)(const plait_uct_value_t *settings,
                                    plait_uct_device_callback_t report, void *list,
                                    plait_uct_reason_t *reason);
@@ -279,7 +281,7 @@ typedef struct plait_uct_component {
     const plait_uct_setting_t *settings;
     unsigned setting_count;
     plait_uct_ops_t ops;
-    const struct plait_uct_rdma_ops *rdma;     /* uct_rdma.h: optional, for a transport */
+    const struct plait_uct_rdma_ops *rdma;     /* uct_rdma.h: optional. A CM's is not started */
     const struct plait_uct_memory_ops *memory; /* uct_memory.h: all that a memory type has */
 } plait_uct_component_t;
 
