@@ -35,8 +35,8 @@ part_abi() {
     local name
     describe_abi
     for name in libplait headers; do
-        abidiff --no-default-suppression --no-added-syms --suppressions "$here/abi/allowed.ini" \
-            "$here/abi/$name.abi" $name.abi ||
+        awk -f "$here/abi/ungrow.awk" "$here/abi/$name.abi" $name.abi >present.abi
+        abidiff --no-default-suppression --no-added-syms "$here/abi/$name.abi" present.abi ||
             die "programs or modules built for the baseline would break; see docs/install.md"
     done
 }
