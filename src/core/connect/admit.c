@@ -38,7 +38,6 @@ bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_l
         plait_lane_close(plait_lane_at(worker->strangers.next), false);
     }
     plait_lane_bind(lane, uct);
-    lane->seal = plait_lane_auth(lane)->key;
     if (listener != NULL) {
         lane->listener = listener->owner;
         plait_listener_ref(lane->listener);

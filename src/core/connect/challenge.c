@@ -23,9 +23,11 @@ static const char other_key[] =
 static const char unproved[] =
     "it did not prove the key of PLAIT_AUTH_KEY_FILE; its handshake is replayed, forged or damaged";
 
-static void mix(plait_lane_t *lane, const plait_secret_t *nonce)
+/* The shared key itself is never copied into a lane, so wiping the context's is enough. */
+const plait_secret_t *plait_challenge_seal(const plait_lane_t *lane)
 {
-    lane->seal = plait_secret_hash(&lane->seal, nonce->bytes, sizeof nonce->bytes);
+    return lane->state == PLAIT_LANE_ARRIVED && !lane->challenged ? &plait_lane_auth(lane)->key
+                                                                  : &lane->seal;
 }
 
 static void take_nonce(plait_lane_t *lane, const plait_heard_t *heard)
@@ -33,10 +35,11 @@ static void take_nonce(plait_lane_t *lane, const plait_heard_t *heard)
     plait_secret_t nonce;
 
     plait_field_read(plait_fields_find(heard->fields, PLAIT_FIELD_NONCE), &nonce, sizeof nonce);
-    mix(lane, &nonce);
+    lane->seal = plait_secret_hash(plait_challenge_seal(lane), nonce.bytes, sizeof nonce.bytes);
+    lane->challenged = true;
 }
 
-static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind)
+static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind, const plait_secret_t *key)
 {
     uint8_t bytes[PACKET_SIZE];
     plait_packet_t packet = plait_packet_begin(bytes, sizeof bytes, kind);
@@ -44,8 +47,8 @@ static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind)
 
     plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
     plait_packet_add(&packet, PLAIT_FIELD_NONCE, &nonce, sizeof nonce);
-    plait_packet_sign(&packet, &lane->seal);
-    mix(lane, &nonce);
+    plait_packet_sign(&packet, key);
+    lane->seal = plait_secret_hash(key, nonce.bytes, sizeof nonce.bytes);
     plait_lane_send_packet(lane, packet.data, packet.length);
 }
 
@@ -55,10 +58,9 @@ void plait_challenge_knock(plait_lane_t *lane)
 {
     const plait_ep_t *ep = lane->session->ep;
 
-    lane->seal = plait_lane_auth(lane)->key;
     lane->dial.to = ep->peer != NULL ? ep->peer->id : 0;
     lane->dial.nonce = plait_random_id(&ep->worker->random);
-    send_nonce(lane, PLAIT_PACKET_KNOCK);
+    send_nonce(lane, PLAIT_PACKET_KNOCK, &plait_lane_auth(lane)->key);
 }
 
 /* A worker's key never changes, so no other path can do better than one that led to it. Once it has
@@ -83,7 +85,6 @@ static bool hear_acceptor(plait_lane_t *lane, const plait_heard_t *heard)
 
     if (knocking && heard->sealed && heard->kind == PLAIT_PACKET_CHALLENGE) {
         take_nonce(lane, heard);
-        lane->challenged = true;
         plait_handshake_hello(lane);
     } else if (refusal == PLAIT_ERR_AUTH && !lane->challenged) {
         give_up(lane, heard, keyed ? other_key : wants_key);
@@ -123,8 +124,7 @@ static void hear_dialler(plait_lane_t *lane, const plait_heard_t *heard)
         turn_away(lane, PLAIT_ERR_AUTH, other_key);
     } else {
         take_nonce(lane, heard);
-        lane->challenged = true;
-        send_nonce(lane, PLAIT_PACKET_CHALLENGE);
+        send_nonce(lane, PLAIT_PACKET_CHALLENGE, &lane->seal);
     }
 }
 

@@ -47,6 +47,9 @@ typedef struct plait_heard {
 
 void plait_challenge_knock(plait_lane_t *lane);
 
+/* The key with which the peer's next packet has to be sealed. */
+const plait_secret_t *plait_challenge_seal(const plait_lane_t *lane);
+
 /* Deals with a packet, unless it is one that the rest of the handshake may believe. */
 bool plait_challenge_intercept(plait_lane_t *lane, const plait_heard_t *heard);
 

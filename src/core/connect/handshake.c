@@ -330,7 +330,8 @@ static void on_refuse(plait_lane_t *lane, const plait_wire_dial_t *refusal, plai
 
 static bool parse(const plait_lane_t *lane, plait_packet_t *packet, plait_heard_t *heard)
 {
-    heard->sealed = plait_lane_auth(lane)->required && plait_packet_unsign(packet, &lane->seal);
+    heard->sealed =
+        plait_lane_auth(lane)->required && plait_packet_unsign(packet, plait_challenge_seal(lane));
     heard->packet = heard->fields = (plait_bytes_t){packet->data, packet->length};
     const plait_prefix_t *prefix = plait_bytes_take(&heard->fields, sizeof *prefix);
 

@@ -12,7 +12,7 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
 {
     const plait_lane_t *lane = to->base.owner;
     size_t how = fuzz_below(8);
-    bool sealed = how > 0 && plait_packet_unsign(copy, &lane->seal);
+    bool sealed = how > 0 && plait_packet_unsign(copy, plait_challenge_seal(lane));
     bool proved = how > 1 && plait_packet_unsign(copy, &unit->key);
     plait_prefix_t *prefix = (plait_prefix_t *)copy->data;
 
@@ -31,7 +31,7 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
         plait_packet_sign(copy, &unit->key);
     }
     if (sealed && copy->length >= sizeof *prefix) {
-        plait_packet_sign(copy, &lane->seal);
+        plait_packet_sign(copy, plait_challenge_seal(lane));
     }
 }
 
