@@ -55,7 +55,8 @@ static unsigned merit(const struct ibv_gid_entry *entry, const plait_sockaddr_t 
     bool routed =
         source != NULL && family != FAMILY_LINK_LOCAL && plait_verbs_gid_is(&entry->gid, source);
 
-    return (routed ? 8U : 0) + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 4U : 0) + family;
+    return (routed ? 16U : 0) + (family != FAMILY_LINK_LOCAL ? 8U : 0) +
+           (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 4U : 0) + family;
 }
 
 const struct ibv_gid_entry *plait_verbs_gid_choose(const struct ibv_gid_entry *table, size_t count,
