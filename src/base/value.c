@@ -3,7 +3,9 @@
 
 #include "base/platform.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <strings.h>
 
 #define MAX_DECIMALS_SCALE UINT64_C(1000000000)
 
@@ -101,6 +103,14 @@ static uint64_t scale_of(const quantity_t *quantity, plait_span_t name)
     return unit->scale;
 }
 
+static bool parse_hexadecimal(const char *at, const char *end, uint64_t *number)
+{
+    for (*number = 0; at < end && isxdigit((unsigned char)*at) && *number >> 60 == 0; at++) {
+        *number = *number << 4 | (unsigned)(*at <= '9' ? *at - '0' : (*at | ' ') - 'a' + 10);
+    }
+    return at == end;
+}
+
 /* Not strtod(), which follows the locale, rounds large numbers and takes "nan" and "-1". */
 static bool parse_quantity(const quantity_t *quantity, plait_span_t text, uint64_t *number)
 {
@@ -111,6 +121,10 @@ static bool parse_quantity(const quantity_t *quantity, plait_span_t text, uint64
     bool point = false;
     bool any_digit = false;
 
+    /* As the RDMA tools print a P_Key. */
+    if (quantity == &counts && text.length > 2 && strncasecmp(at, "0x", 2) == 0) {
+        return parse_hexadecimal(at + 2, end, number);
+    }
     for (; at < end && ((*at >= '0' && *at <= '9') || (*at == '.' && !point)); at++) {
         if (*at == '.') {
             point = true;

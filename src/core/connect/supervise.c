@@ -104,6 +104,8 @@ static void check_handshake(look_t *look, plait_lane_t *lane)
     }
     if (late > HANDSHAKE_NS) {
         plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT, "it went silent in the handshake");
+    } else if (lane->path != NULL && lane->uct->domain != NULL && lane->silent_since != 0) {
+        look->dialling++; /* the peer's kernel has answered, which says nothing about its NIC */
     } else if (late == 0 && lane->path != NULL) {
         look->answering++;
         look->answering_locally |= lane->iface->component->local;
