@@ -161,6 +161,9 @@ void Iface::install(unsigned rails)
             Lane::set_operations(rdma[i]);
         }
         set_entries(i, wrapper.ops, rdma[i]);
+        if (wrapper.kind != PLAIT_UCT_TRANSPORT) {
+            wrapper.ops.list_devices = modules()[i].real->ops.list_devices;
+        }
         set_operations(wrapper.ops);
         Lane::set_operations(wrapper.ops);
     }
