@@ -169,12 +169,12 @@ static plait_status_t verify_required(const plait_catalog_t *catalog, const plai
     char buffer[2 * PLAIT_REASON_SIZE];
     plait_text_t cause = plait_text(buffer, sizeof(buffer));
 
-    if (is_usable(entry, kind)) {
+    /* A memory type needs no naming, but naming it makes it required like any other. */
+    if (is_usable(entry, kind) || is_usable(entry, PLAIT_UCT_MEMORY)) {
         return PLAIT_OK;
     }
-    if (plait_entry_is(entry, PLAIT_UCT_MEMORY)) {
-        plait_text_add(&cause, "it is a memory type, and is used without being named");
-    } else if (entry->component != NULL && entry->component->kind != kind) {
+    if (entry->component != NULL && entry->component->kind != kind &&
+        entry->component->kind != PLAIT_UCT_MEMORY) {
         plait_text_add(&cause, "it is a %s, and belongs in %s", kind_nouns[entry->component->kind],
                        setting_for(catalog, entry->component->kind)->row->name);
     } else {

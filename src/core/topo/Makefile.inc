@@ -7,8 +7,8 @@ libplait_core_la_SOURCES += \
 	src/core/gpu/gpu.h \
 	src/core/gpu/staging.c \
 	src/core/lane/affinity.c \
-	src/core/topo/devices.c \
 	src/core/topo/draw.c \
+	src/core/topo/inventory.c \
 	src/core/topo/rank.c \
 	src/core/topo/topo.c \
 	src/core/topo/topo.h

@@ -89,7 +89,7 @@ static inline bool plait_same_card(const plait_topo_device_t *a, const plait_top
 const plait_topo_t *plait_topo_get(plait_context_t *context);
 void plait_topo_free(plait_topo_t *topo);
 
-/* devices.c */
+/* inventory.c */
 
 /* Finds the GPUs and NICs of the tree, which may be NULL, and of the registry. */
 bool plait_topo_list(plait_topo_t *topo, struct hwloc_topology *tree,
