@@ -1,5 +1,5 @@
 /* Edits to real data, which get far deeper into a parser than bytes from nowhere. */
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 
 #define MOST_EDITS 4
 #define MOST_FIELDS 24 /* that an edit can choose among */

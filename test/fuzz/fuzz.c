@@ -1,8 +1,8 @@
 /* libFuzzer's entry, the input, and all that stands in for the system so that a run repeats. */
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 #include "base/platform.h"
+#include "fuzz/wires.h"
 #include "uct/catalog.h"
-#include "wires.h"
 
 #include <ctype.h>
 #include <errno.h>

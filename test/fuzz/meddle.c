@@ -1,6 +1,6 @@
 /* An enemy on the lanes of wires.c: it changes units, replays old ones, and cuts and stalls lanes.
  */
-#include "scene.h"
+#include "fuzz/scene.h"
 
 #define REMEMBERED 8
 #define ANY_KIND 24

@@ -1,6 +1,6 @@
 /* RDMA for the lanes of wires.c. Like a NIC, it checks keys and then touches memory blindly. */
-#include "fuzz.h"
-#include "wires.h"
+#include "fuzz/fuzz.h"
+#include "fuzz/wires.h"
 
 typedef struct fabric {
     plait_uct_fabric_t base;

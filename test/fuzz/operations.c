@@ -1,7 +1,7 @@
 /* What a party posts. An operation's memory is freed the moment it ends, and a region's when it is
  * unmapped, so the sanitizer sees any later touch. */
 #include "base/platform.h"
-#include "scene.h"
+#include "fuzz/scene.h"
 
 #define PLAIN 0x5a /* what regions hold at first */
 #define LONGEST 70000

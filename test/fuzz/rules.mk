@@ -12,7 +12,7 @@ fuzz_objects = $(patsubst %.c,fuzz/%.o,$(fuzz_library) $(fuzz_support))
 
 fuzz/%.o: %.c $(srcdir)/test/fuzz/rules.mk
 	@mkdir -p $(@D)
-	$(FUZZ_CC) $(DEFS) $(AM_CPPFLAGS) -I$(srcdir)/test/fuzz $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
+	$(FUZZ_CC) $(DEFS) $(AM_CPPFLAGS) -I$(srcdir)/test $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 
 fuzz/%.fuzzer: fuzz/test/fuzz/targets/%.o $(fuzz_objects)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(FUZZ_DIVERTED:%=-Wl,--wrap=%) -o $@ $^ \

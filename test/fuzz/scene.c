@@ -1,5 +1,5 @@
 /* The parties' contexts, endpoints and progress. */
-#include "scene.h"
+#include "fuzz/scene.h"
 #include "core/worker/worker.h"
 
 #include <stdio.h>

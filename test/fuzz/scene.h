@@ -2,8 +2,8 @@
 #ifndef PLAIT_FUZZ_SCENE_H
 #define PLAIT_FUZZ_SCENE_H
 
-#include "fuzz.h"
-#include "wires.h"
+#include "fuzz/fuzz.h"
+#include "fuzz/wires.h"
 
 #define SCENE_EPS 4
 #define SCENE_REGION_SIZE 40000

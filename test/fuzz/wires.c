@@ -1,7 +1,7 @@
 /* Lanes between the workers of this process. A device's address is its worker's number. */
-#include "wires.h"
+#include "fuzz/wires.h"
 #include "core/lane/lane.h"
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

@@ -1,5 +1,5 @@
 /* Worker addresses, and the choice of lanes, the dials and the messages that come of one. */
-#include "scene.h"
+#include "fuzz/scene.h"
 
 static void describe(plait_ep_t *ep)
 {

@@ -1,7 +1,7 @@
 /* Handshakes by address, through a listener, by referral and on rejoining, with and without a key.
  * A damaged packet mostly gets valid proofs again, as from a peer that holds every secret. */
 #include "core/connect/connect.h"
-#include "scene.h"
+#include "fuzz/scene.h"
 
 #define KEY "a key that is long enough"
 

@@ -1,6 +1,6 @@
 /* Frames: damaged, replayed and out of place, in a live session with operations under way. */
 #include "core/session/session.h"
-#include "scene.h"
+#include "fuzz/scene.h"
 
 static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *copy)
 {

@@ -1,5 +1,5 @@
 /* Remote keys, and accesses with one: through records, by RDMA, and in memory mapped over shm. */
-#include "scene.h"
+#include "fuzz/scene.h"
 
 void fuzz_one(void)
 {

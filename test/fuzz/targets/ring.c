@@ -1,8 +1,8 @@
 /* The real shm transport, in a live session whose segment a peer scribbles on: its cells, its data
  * and its control words, in both directions. */
 #include "core/session/session.h"
+#include "fuzz/scene.h"
 #include "plugins/shm/shm.h"
-#include "scene.h"
 
 #define RECENT 4 /* cells on either side of the reader */
 

@@ -1,6 +1,6 @@
 /* Settings, one to a line, with the selection of components and devices that they make. A line that
  * starts with a byte from 0x80 stands for an assignment to the setting of that number. */
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 #include "uct/registry.h"
 
 #include <stdio.h>

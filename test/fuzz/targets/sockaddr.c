@@ -1,5 +1,5 @@
 /* Socket addresses as text: one that is accepted prints as text that means the same. */
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 
 void fuzz_one(void)
 {

@@ -1,6 +1,6 @@
 /* The packet that brings up an rc_verbs queue pair: what is read can be written and read again, and
  * leads to terms that this end's device can meet. */
-#include "fuzz.h"
+#include "fuzz/fuzz.h"
 #include "plugins/verbs/rules.h"
 
 static void check(const plait_verbs_hello_t *theirs)
