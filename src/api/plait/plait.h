@@ -686,6 +686,7 @@ typedef struct plait_region_info {
     size_t length;
     const void *key; /* for plait_rkey_unpack(). Holds a secret; lives as long as the region */
     size_t key_length;
+    plait_memory_type_t memory_type; /* never PLAIT_MEMORY_AUTO */
 } plait_region_info_t;
 
 /* Gives the memory, and the key to send to peers. */

@@ -23,7 +23,8 @@ extern "C" {
 #define PLAIT_UCT_ADDRESS_SIZE 40 /* of a device */
 #define PLAIT_UCT_KEY_SIZE 40     /* of exposed or shared memory */
 #define PLAIT_UCT_TEXT_SIZE 160
-#define PLAIT_UCT_MIN_FRAME 8320 /* what `reserve` must be able to give, sooner or later */
+#define PLAIT_UCT_MIN_FRAME 8320  /* what `reserve` must be able to give, sooner or later */
+#define PLAIT_UCT_LEAST_FILL 2048 /* a shorter payload is copied without `fill` */
 #define PLAIT_UCT_MAX_IOV 256
 #define PLAIT_UCT_FOREVER UINT64_MAX
 
@@ -232,6 +233,9 @@ typedef struct plait_uct_ops {
     uint8_t *(*reserve)(plait_uct_lane_t *lane, size_t least, size_t *most);
     void (*commit)(plait_uct_lane_t *lane, size_t length);
     const uint8_t *(*unread)(plait_uct_lane_t *lane, size_t *length);
+    /* Optional, if it can beat memcpy: copies a long payload into reserved room, at `to`. It may
+     * spoil what lies after the payload in that room. */
+    void (*fill)(plait_uct_lane_t *lane, uint8_t *to, const struct iovec *iov, unsigned count);
 
     /* Optional: reading a peer's buffer. `expose` opens one until `withdraw`. `read` fills `iov`
      * from it before returning. It gives PLAIT_ERR_WITHDRAWN unless the buffer was still exposed

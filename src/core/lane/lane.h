@@ -136,6 +136,10 @@ static inline void plait_lane_commit(plait_lane_t *lane, size_t length)
     lane->counters->bytes_sent += length;
 }
 
+/* plait_buffer_read(), into the end of a frame that a ring lane has reserved. */
+size_t plait_lane_fill(plait_lane_t *lane, plait_buffer_t *buffer, size_t offset, uint8_t *to,
+                       size_t length);
+
 /* Finishes half-done output. Returns whether the lane can take a new frame. */
 bool plait_lane_flush(plait_lane_t *lane);
 

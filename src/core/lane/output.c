@@ -5,6 +5,7 @@
 #include "core/rdma/native.h"
 
 #define RING_CHUNK ((size_t)32 << 10)
+#define FILL_PIECES 32
 #define LEAST_RING_CHUNK ((size_t)4 << 10)
 
 void plait_lane_note_traffic(plait_lane_t *lane)
@@ -43,6 +44,23 @@ static size_t put_bytes(plait_lane_t *lane, const uint8_t *data, size_t length)
     memcpy(room, data, length);
     plait_lane_commit(lane, length);
     return length;
+}
+
+size_t plait_lane_fill(plait_lane_t *lane, plait_buffer_t *buffer, size_t offset, uint8_t *to,
+                       size_t length)
+{
+    struct iovec iov[FILL_PIECES];
+    size_t filled = 0;
+
+    if (lane->ops->fill != NULL && length >= PLAIT_UCT_LEAST_FILL && buffer->gpu == NULL &&
+        buffer->layout != PLAIT_LAYOUT_CODEC) {
+        filled = length;
+        lane->ops->fill(lane->uct, to, iov,
+                        plait_buffer_pieces(buffer, offset, &filled, iov, FILL_PIECES));
+    }
+    return filled == length
+               ? length
+               : filled + plait_buffer_read(buffer, offset + filled, to + filled, length - filled);
 }
 
 static void write_spill(plait_lane_t *lane)
@@ -184,7 +202,7 @@ static size_t copy_chunk(plait_lane_t *lane, plait_task_t *source, size_t length
     length = most - header;
     plait_buffer_prefetch(&source->buffer, source->ranges.items[0].start, length);
     *(plait_wire_chunk_t *)room = chunk_header(source, length);
-    plait_buffer_read(&source->buffer, source->ranges.items[0].start, room + header, length);
+    plait_lane_fill(lane, &source->buffer, source->ranges.items[0].start, room + header, length);
     if (has_failed(source)) {
         return 0;
     }

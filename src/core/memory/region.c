@@ -254,7 +254,9 @@ plait_status_t plait_region_query(const plait_region_t *region, plait_region_inf
     plait_region_info_t ours = {.address = region->address,
                                 .length = region->facts.length,
                                 .key = region->packed,
-                                .key_length = region->packed_length};
+                                .key_length = region->packed_length,
+                                .memory_type =
+                                    region->gpu != NULL ? PLAIT_MEMORY_CUDA : PLAIT_MEMORY_HOST};
 
     return plait_sized_write(info, &ours, sizeof ours);
 }

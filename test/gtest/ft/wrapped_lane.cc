@@ -436,6 +436,7 @@ void Lane::set_operations(plait_uct_ops_t &ops)
             return of(lane).reserve(least, most);
         };
         ops.commit = [](plait_uct_lane_t *lane, size_t length) { of(lane).commit(length); };
+        ops.fill = nullptr; /* the room may not be the real lane's */
         ops.unread = [](plait_uct_lane_t *lane, size_t *length) { return of(lane).unread(length); };
     }
     if (ops.read != nullptr) {
