@@ -38,7 +38,7 @@ AC_SUBST([CUDA_CFLAGS], ["-isystem $with_cuda/include"])
 have_cuda=no
 AS_IF([test "$with_cuda" != no], [
     plain_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $CUDA_CFLAGS"
-    AC_CHECK_HEADER([cuda.h], [have_cuda=yes])
+    AC_CHECK_DECL([cuMemGetHandleForAddressRange], [have_cuda=yes], [], [[#include <cuda.h>]])
     CPPFLAGS=$plain_CPPFLAGS])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 
@@ -54,6 +54,6 @@ AS_IF([test "$have_gtest" = no],
 AS_IF([test "$have_verbs" = no],
     [AC_MSG_NOTICE([leaving out rc_verbs and rdmacm: rdma-core is missing (Debian: librdmacm-dev)])])
 AS_IF([test "$have_cuda" = no],
-    [AC_MSG_NOTICE([leaving out GPU memory: cuda.h is missing (see --with-cuda)])])
+    [AC_MSG_NOTICE([leaving out GPU memory: cuda.h is missing, or older than CUDA 11.7 (see --with-cuda)])])
 AS_IF([test -n "$no_ucx"],
     [AC_MSG_NOTICE([leaving out the UCX compatibility library: $no_ucx])])
