@@ -38,7 +38,8 @@ typedef struct plait_registry {
     plait_module_t cms[PLAIT_MAX_COMPONENTS]; /* in the order of PLAIT_CM */
     unsigned cm_count;
     const struct plait_uct_memory_ops *memory; /* of the first usable memory type, or NULL */
-    struct plait_catalog *catalog;             /* everything, used or not */
+    bool steers; /* there may be GPUs: a driver is here, or PLAIT_GPU_NICS names one */
+    struct plait_catalog *catalog; /* everything, used or not */
 } plait_registry_t;
 
 /* `overrides` and `inspect` are as in plait_context_params_t. Sets the last error. */

@@ -2,6 +2,7 @@
 #include "base/span.h"
 #include "uct/catalog.h"
 #include "uct/filter.h"
+#include "uct/pairs.h"
 
 #include <plait/uct_memory.h>
 #include <stdio.h>
@@ -155,6 +156,9 @@ plait_status_t plait_select(plait_registry_t *registry)
         }
     }
     if (status == PLAIT_OK) {
+        plait_pairs_t pairs = plait_pairs(registry->settings.gpu_nics);
+
+        registry->steers = registry->memory != NULL || plait_pairs_next(&pairs);
         registry->transport_count = gather(catalog, PLAIT_UCT_TRANSPORT, registry->transports);
         registry->cm_count = gather(catalog, PLAIT_UCT_CM, registry->cms);
     }

@@ -109,6 +109,27 @@ static void stand_by_node(const plait_topo_t *topo, const plait_ep_config_t *con
     }
 }
 
+/* The slots on the card of a slot's device, if that device has no candidate left. */
+static plait_lane_map_t doubted_by(const plait_ep_config_t *config,
+                                   const plait_topo_device_t *const *nics, unsigned slot,
+                                   plait_lane_map_t candidates)
+{
+    plait_lane_map_t card = 0;
+
+    for (unsigned other = 0; other < config->lane_count; other++) {
+        if (nics[other] == NULL || !plait_same_card(nics[slot], nics[other]) ||
+            !same_transport(config, slot, other)) {
+            continue;
+        }
+        if (plait_lane_map_has(candidates, other) &&
+            strcmp(device_of(config, slot), device_of(config, other)) == 0) {
+            return 0;
+        }
+        card |= plait_lane_bit(other);
+    }
+    return card;
+}
+
 /* Walks the GPU's NICs from the best. Once a port has failed, the rest of its card goes last. */
 static void stand_by_gpu(const plait_topo_t *topo, const plait_ep_config_t *config,
                          const plait_reach_t *row, plait_lane_map_t candidates,
@@ -121,21 +142,12 @@ static void stand_by_gpu(const plait_topo_t *topo, const plait_ep_config_t *conf
         nics[slot] = nic_of(topo, config, slot);
     }
     for (unsigned rank = 0; rank < topo->nic_count; rank++) {
-        const plait_topo_device_t *nic = &topo->nics[row[rank].nic];
-
         for (unsigned slot = 0; slot < config->lane_count; slot++) {
-            if (nics[slot] != nic) {
-                continue;
-            }
-            standings[slot] = plait_lane_map_has(doubtful, slot)
-                                  ? (standing_t){topo->nic_count + rank, FARTHEST - 1}
-                                  : (standing_t){rank, row[rank].share};
-            for (unsigned other = 0;
-                 !plait_lane_map_has(candidates, slot) && other < config->lane_count; other++) {
-                if (nics[other] != NULL && plait_same_card(nic, nics[other]) &&
-                    same_transport(config, slot, other)) {
-                    doubtful |= plait_lane_bit(other);
-                }
+            if (nics[slot] == &topo->nics[row[rank].nic]) {
+                doubtful |= doubted_by(config, nics, slot, candidates);
+                standings[slot] = plait_lane_map_has(doubtful, slot)
+                                      ? (standing_t){topo->nic_count + rank, FARTHEST - 1}
+                                      : (standing_t){rank, row[rank].share};
             }
         }
     }

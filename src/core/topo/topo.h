@@ -108,7 +108,7 @@ void plait_topo_draw(const plait_topo_t *topo, struct hwloc_topology *tree, plai
 /* lane/affinity.c */
 
 /* Those of the candidate slots whose local device is nearest to the buffer's memory, chosen within
- * each transport. All of them when nothing is known or it makes no difference. A slot that is no
+ * each transport. All of them when nothing is known or it makes no difference. A device with no
  * candidate counts as failed, so that other cards go before the other ports of its own. */
 plait_lane_map_t plait_lanes_nearest(const plait_session_t *session, const plait_buffer_t *buffer,
                                      plait_lane_map_t candidates);
