@@ -154,6 +154,8 @@ static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
     if (plait_likely(length == 8)) {
         memcpy(to, from, 8);
     } else if (length > 0) {
+        /* Knowing a bound, GCC would use a string instruction, at a fraction of the speed. */
+        __asm__("" : "+r"(length));
         memcpy(to, from, length);
     }
 }
