@@ -9,6 +9,7 @@
 typedef struct listing {
     const plait_registry_t *registry;
     plait_entry_t *entry;
+    bool routable; /* a device in use leaves the host, and is not link-only */
     bool out_of_memory;
 } listing_t;
 
@@ -43,16 +44,19 @@ static void on_device(void *list, const plait_uct_device_t *device, const char *
     plait_text_add(&name, "%.*s", PLAIT_NAME_SIZE - 1, device->name);
     plait_text_clean(known->detail, sizeof(known->detail), detail != NULL ? detail : "", SIZE_MAX);
     known->broken = fault != NULL;
-    if (fault != NULL) {
-        plait_text_add(&reason, "%s", fault[0] != '\0' ? fault : "unusable");
-    } else if (!entry->component->local &&
-               !plait_registry_allows_device(listing->registry, known->name)) {
+    if (!entry->component->local && !plait_registry_allows_device(listing->registry, known->name)) {
         plait_text_add(&reason, "excluded by PLAIT_NET_DEVICES=%s", device_list(listing->registry));
+    } else if (fault != NULL) {
+        plait_text_add(&reason, "%s", fault[0] != '\0' ? fault : "unusable");
+    } else if (listing->routable && (device->flags & PLAIT_UCT_DEVICE_LINK_ONLY) != 0) {
+        plait_text_add(&reason, "has only a link-local address, and others have a better one");
     } else if (entry->used_count == PLAIT_UCT_MAX_DEVICES) {
         plait_text_add(&reason, "only %d devices are used; choose them with PLAIT_NET_DEVICES",
                        PLAIT_UCT_MAX_DEVICES);
     } else {
         entry->used[entry->used_count++] = *device;
+        listing->routable |=
+            (device->flags & (PLAIT_UCT_DEVICE_HOST_ONLY | PLAIT_UCT_DEVICE_LINK_ONLY)) == 0;
     }
 }
 

@@ -178,16 +178,18 @@ static void add_address(survey_t *survey, const struct ifaddrs *from,
     bool loopback = plait_socket_is_loopback(address);
 
     device->network = hash(hash(loopback ? survey->host : HASH_START, subnet, length), &prefix, 1);
-    device->flags = loopback ? PLAIT_UCT_DEVICE_HOST_ONLY : 0;
+    device->flags = loopback                              ? PLAIT_UCT_DEVICE_HOST_ONLY
+                    : plait_socket_is_link_local(address) ? PLAIT_UCT_DEVICE_LINK_ONLY
+                                                          : 0;
     if (entry->reason == NULL) {
         entry->rank = loopback ? RANK_LOOPBACK : rank_of(survey, device->name);
         device->bandwidth_mbps = loopback ? LOOPBACK_MBPS : speed_of(survey, device->name);
     }
 }
 
-static bool is_listed(const survey_t *survey, size_t count, const char *name)
+static bool is_listed(const survey_t *survey, const char *name)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < survey->count; i++) {
         if (strcmp(survey->entries[i].device.name, name) == 0) {
             return true;
         }
@@ -195,31 +197,36 @@ static bool is_listed(const survey_t *survey, size_t count, const char *name)
     return false;
 }
 
-/* Link-local IPv6 addresses are left out: all share one prefix, which would pair every device with
- * every other. */
+/* Every device has a link-local address, which is of interest only where it has no other. */
 static void add_all(survey_t *survey, const struct ifaddrs *all)
 {
     plait_sockaddr_t address;
 
     for (const struct ifaddrs *at = all; at != NULL; at = at->ifa_next) {
         if (plait_socket_copy_address(&address, at->ifa_addr) &&
-            (address.any.sa_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr))) {
+            !plait_socket_is_link_local(&address)) {
             add_address(survey, at, &address);
         }
     }
-
-    size_t addresses = survey->count;
-
     for (const struct ifaddrs *at = all; at != NULL; at = at->ifa_next) {
-        if (!plait_socket_copy_address(&address, at->ifa_addr) &&
-            !is_listed(survey, addresses, at->ifa_name)) {
-            entry_t *entry = add_entry(survey, at);
-
-            if (entry->reason == NULL) {
-                entry->reason = "has no address, or only a link-local one";
-            }
+        if (plait_socket_copy_address(&address, at->ifa_addr) &&
+            plait_socket_is_link_local(&address) && !is_listed(survey, at->ifa_name)) {
+            add_address(survey, at, &address);
         }
     }
+    for (const struct ifaddrs *at = all; at != NULL; at = at->ifa_next) {
+        if (!plait_socket_copy_address(&address, at->ifa_addr) &&
+            !is_listed(survey, at->ifa_name)) {
+            entry_t *entry = add_entry(survey, at);
+
+            entry->reason = entry->reason != NULL ? entry->reason : "has no address";
+        }
+    }
+}
+
+static bool is_last_resort(const entry_t *entry)
+{
+    return entry->rank == RANK_UNUSABLE || (entry->device.flags & PLAIT_UCT_DEVICE_LINK_ONLY) != 0;
 }
 
 static int compare_entries(const void *first, const void *second)
@@ -227,6 +234,9 @@ static int compare_entries(const void *first, const void *second)
     const entry_t *a = first;
     const entry_t *b = second;
 
+    if (is_last_resort(a) != is_last_resort(b)) {
+        return is_last_resort(a) ? 1 : -1;
+    }
     if (a->rank != b->rank) {
         return a->rank < b->rank ? -1 : 1;
     }

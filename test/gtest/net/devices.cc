@@ -48,7 +48,9 @@ bool is_turned_away(const Host &host, const std::string &where)
 TEST_F(devices, come_best_first_and_the_unusable_say_why)
 {
     a().run("ip link add bridge up type bridge; ip address add 172.17.0.1/16 dev bridge\n"
-            "ip link add bare up master bridge type veth peer bare2; ip link set bare2 up\n"
+            "ip link add bare master bridge type veth peer bare2\n"
+            "ip link set bare addrgenmode none; ip link set bare up\n"
+            "ip address add fe80::1/64 dev bare2 nodad; ip link set bare2 up\n"
             "ip link add unplugged up type veth peer off\n"
             "ip address add 10.9.0.1/24 dev unplugged");
     lay_rails();
@@ -60,9 +62,9 @@ TEST_F(devices, come_best_first_and_the_unusable_say_why)
                             "rail1 fd00::1/64",
                             "rail0 10.0.0.1/24",
                             "bridge 172.17.0.1/16",
+                            "bare2: has only a link-local address, and others have a better one",
                             "unplugged: is down: it has no carrier",
-                            "bare2: has no address, or only a link-local one",
-                            "bare: has no address, or only a link-local one",
+                            "bare: has no address",
                             "off: is down"};
     a().run("timeout 30 sh -c 'until ip link show bridge | grep -q LOWER_UP; do sleep .1; done'");
     EXPECT_EQ(expected, describe_devices(Node(a())));
