@@ -1,0 +1,229 @@
+/* The stand-in's objects. They lie in one mapping that forked processes share, under one lock. */
+#ifndef PLAIT_TEST_STRICT_MODEL_H
+#define PLAIT_TEST_STRICT_MODEL_H
+
+#pragma GCC visibility push(default)
+#include <rdma/rdma_cma.h>
+#pragma GCC visibility pop
+
+#include "strict.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#define MAX_DEVICES 8
+#define MAX_WATCHES 8
+#define MAX_OBJECTS 1024 /* of each kind */
+#define MAX_REGIONS 16384
+#define MAX_REQUESTS 512
+#define MAX_COMPLETIONS 4096
+#define MAX_INLINE 256
+#define PAGE 4096
+#define FIRST_QP_NUMBER 0x100
+#define PSN_MASK 0xffffffU
+
+/* Every kind starts with its verbs structure, and has one of these. */
+typedef struct object {
+    pid_t owner; /* zero while the slot is free */
+    struct context *context;
+    unsigned users; /* objects that must go first */
+    unsigned unacknowledged;
+} object_t;
+
+/* A pipe of events. */
+typedef struct mailbox {
+    int ends[2];
+} mailbox_t;
+
+typedef struct context {
+    struct ibv_context verbs;
+    object_t is;
+    strict_device_t *device;
+    mailbox_t events;
+    bool dead;
+} context_t;
+
+typedef struct domain {
+    struct ibv_pd verbs;
+    object_t is;
+} domain_t;
+
+typedef struct channel {
+    struct ibv_comp_channel verbs;
+    object_t is;
+    mailbox_t events;
+} channel_t;
+
+typedef struct region {
+    struct ibv_mr verbs;
+    object_t is;
+    uint8_t *memory;
+    uint64_t iova;
+    unsigned access;
+    size_t pinned; /* nothing, for a dma-buf */
+} region_t;
+
+typedef struct completion {
+    struct ibv_wc verbs;
+    struct pair *pair;
+    uint32_t frees_up_to; /* in the send queue, or zero for a receive */
+} completion_t;
+
+typedef struct queue {
+    struct ibv_cq verbs;
+    object_t is;
+    bool armed;
+    bool overrun;
+    _Atomic uint32_t added;
+    _Atomic uint32_t taken;
+    completion_t ring[MAX_COMPLETIONS];
+} queue_t;
+
+typedef enum stage {
+    POSTED,
+    HALF_DONE,
+    DONE
+} stage_t;
+
+typedef struct request {
+    struct ibv_send_wr verbs;
+    struct ibv_sge local;
+    stage_t stage;
+    enum ibv_wc_status status;
+    uint8_t copy[MAX_INLINE];
+} request_t;
+
+typedef struct receive {
+    uint64_t id;
+    struct ibv_sge local;
+} receive_t;
+
+/* The start of the last WRITE, which has been acknowledged and is not yet in memory. */
+typedef struct late_write {
+    const region_t *region;
+    uint8_t *to;
+    size_t length;
+    uint8_t bytes[64];
+} late_write_t;
+
+typedef struct pair {
+    struct ibv_qp verbs;
+    object_t is;
+    struct ibv_qp_init_attr made_with;
+    struct ibv_qp_attr attr;
+    bool failing; /* moved to the error state, which the device has yet to notice */
+    uint64_t unanswered_since;
+    late_write_t late;
+    /* Counts of requests. A slot is free only once a later completion has been polled. */
+    uint32_t posted;
+    uint32_t started;
+    uint32_t retired;
+    uint32_t freed;
+    uint32_t receives_posted;
+    uint32_t receives_used;
+    uint32_t receives_freed;
+    request_t requests[MAX_REQUESTS];
+    receive_t receives[MAX_REQUESTS];
+} pair_t;
+
+typedef struct fabric {
+    pthread_mutex_t lock;
+    _Atomic pid_t holder;
+    atomic_bool busy; /* some work may be unfinished */
+    strict_controls_t controls;
+    unsigned device_count;
+    strict_device_t devices[MAX_DEVICES];
+    pid_t watcher;
+    unsigned watch_count;
+    strict_watch_t watches[MAX_WATCHES];
+
+    /* No slot past these counts has ever been used. */
+    unsigned context_count, domain_count, channel_count, region_count, queue_count, pair_count;
+    context_t contexts[MAX_OBJECTS];
+    domain_t domains[MAX_OBJECTS];
+    channel_t channels[MAX_OBJECTS];
+    region_t regions[MAX_REGIONS];
+    queue_t queues[MAX_OBJECTS];
+    pair_t pairs[MAX_OBJECTS];
+} fabric_t;
+
+extern fabric_t *fabric;
+extern pid_t this_process;
+
+/* The living objects of a kind. */
+#define FOR_EACH(kind, name)                                                                       \
+    for (kind##_t *name = fabric->kind##s; name < fabric->kind##s + fabric->kind##_count; name++)  \
+        if (name->is.owner != 0)
+
+/* The lowest free slot or NULL, so that numbers and keys come round again at once. */
+#define FREE_SLOT(kind)                                                                            \
+    ((kind##_t *)free_slot(&fabric->kind##s[0].is, offsetof(kind##_t, is), sizeof(kind##_t),       \
+                           &fabric->kind##_count, sizeof(fabric->kind##s) / sizeof(kind##_t)))
+
+/* Holds the lock until the end of the block. */
+#define LOCKED __attribute__((cleanup(unlock), unused)) const bool locked = lock()
+
+/* fabric.c */
+bool lock(void);
+void unlock(const bool *unused);
+/* Returns EINVAL, if it returns. */
+int breach(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void *free_slot(object_t *first, size_t offset, size_t size, unsigned *used, size_t capacity);
+void *refuse(int error);
+bool is_alive(pid_t process);
+/* EIO if its device was lost. */
+int check_use(const object_t *object);
+void adopt(object_t *object, struct ibv_context *context);
+/* False if it must stay. */
+bool release(object_t *object, const char *kind);
+void forget_the_dead(void);
+
+/* events.c */
+bool mailbox_open(mailbox_t *mailbox);
+void mailbox_close(mailbox_t *mailbox);
+void mailbox_put(const mailbox_t *mailbox, pid_t owner, struct ibv_async_event event);
+/* Removes the events that are about this queue or pair. */
+void mailbox_purge(const mailbox_t *mailbox, const void *element);
+void raise_on_pair(pair_t *pair, enum ibv_event_type type);
+
+/* regions.c */
+/* The memory that a key opens to the pair, or NULL. */
+uint8_t *translate(const pair_t *pair, const struct ibv_sge *range, unsigned access,
+                   const region_t **found);
+void move(pid_t to_process, uint8_t *to, pid_t from_process, const uint8_t *from, size_t length);
+
+/* queues.c */
+void complete(struct ibv_cq *cq, completion_t completion);
+void remove_completions(struct ibv_cq *cq, const pair_t *pair);
+int poll_cq(struct ibv_cq *cq, int capacity, struct ibv_wc *results);
+int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+/* pairs.c */
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad);
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
+
+/* wire.c */
+/* Takes all work one step further. False if none could move. */
+bool run_once(void);
+void run_to_the_end(void);
+void run_to_the_end_if_anyone_sleeps(const pair_t *pair);
+void fail_pair(pair_t *pair);
+void place_late_write(pair_t *pair);
+
+static inline const strict_device_t *device_of(const pair_t *pair)
+{
+    return pair->is.context->device;
+}
+
+static inline strict_counts_t *counts_of(const pair_t *pair)
+{
+    return &pair->is.context->device->counts;
+}
+
+static inline bool is_hole(const struct ibv_gid_entry *entry)
+{
+    return entry->gid.global.subnet_prefix == 0 && entry->gid.global.interface_id == 0;
+}
+
+#endif

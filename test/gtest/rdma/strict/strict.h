@@ -1,0 +1,103 @@
+/* A stand-in for libibverbs that moves real data, and forgives nothing that some hardware does not.
+ *
+ * Link it, or preload it with STRICT_VERBS set to `roce` or `ib` for two devices of that kind. All
+ * ports hang on one switch, which a process shares with those that it forks. A breach of the rules
+ * is printed and aborts the process. Work runs when anyone polls or arms a completion queue. */
+#ifndef PLAIT_TEST_STRICT_H
+#define PLAIT_TEST_STRICT_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define STRICT_GIDS 8
+#define STRICT_PKEYS 4
+
+typedef enum strict_kind {
+    STRICT_ROCE,
+    STRICT_INFINIBAND,
+    STRICT_IWARP,
+    STRICT_EFA
+} strict_kind_t;
+
+/* What has been asked of a device. */
+typedef struct strict_counts {
+    uint64_t doorbells;
+    uint64_t requests;
+    uint64_t inlined;
+    uint64_t signalled;
+    uint64_t sent_bytes;
+    uint64_t read_bytes;
+    uint64_t written_bytes;
+    uint64_t flushed;          /* requests that ended in an error flush */
+    uint64_t refused_accesses; /* of peers, for a key, a range or a right */
+    uint64_t connections;
+    uint32_t fullest_send_queue;
+} strict_counts_t;
+
+/* A device with one port. A test may change it whenever no other thread is in the library. */
+typedef struct strict_device {
+    struct ibv_device verbs;
+    strict_kind_t kind;
+    struct ibv_device_attr limits;
+    struct ibv_port_attr port;
+    uint32_t max_inline;
+    bool takes_dmabuf; /* a file whose first bytes are the address of its memory */
+    struct ibv_gid_entry gids[STRICT_GIDS]; /* a GID of zero is a hole */
+    uint16_t pkeys[STRICT_PKEYS];
+
+    bool cut;                /* its cable loses everything, and nobody is told */
+    uint32_t largest_packet; /* that its cable passes, unless zero */
+    int create_qp_error;     /* an errno to give, unless zero */
+    int connect_error;       /* likewise, for the move to RTR */
+
+    strict_counts_t counts;
+    struct ibv_qp_attr last_connected;
+    bool lost;
+} strict_device_t;
+
+/* What devices have done to one range of this process's memory. */
+typedef struct strict_watch {
+    const uint8_t *start;
+    size_t length;
+    unsigned registrations; /* that overlap it */
+    unsigned registered;    /* and still exist */
+    uint64_t bytes_read;
+    uint64_t bytes_written;
+} strict_watch_t;
+
+typedef struct strict_controls {
+    size_t memlock;   /* bytes that a process may pin, unless zero */
+    bool stall;       /* READs and WRITEs of more than a page stop half-way */
+    unsigned stalled; /* how often one has */
+    bool tolerant;    /* a breach is only kept here */
+    char breach[200];
+} strict_controls_t;
+
+/* Removes all devices and watches, and clears the controls. */
+void strict_reset(void);
+strict_controls_t *strict_controls(void);
+/* Named strict0, strict1 and so on, with small limits. A RoCE port's addresses are loopback's. */
+strict_device_t *strict_add_device(strict_kind_t kind);
+const strict_watch_t *strict_watch(const void *start, size_t length);
+/* The contexts, queues and registrations that this process has not destroyed. */
+unsigned strict_objects(void);
+
+/* Tells all who have the device open of a change to its port. */
+void strict_raise(strict_device_t *device, enum ibv_event_type event);
+void strict_set_port(strict_device_t *device, bool active);
+/* Puts its queue pairs in the error state, which flushes their work. */
+void strict_fail_queue_pairs(strict_device_t *device);
+/* What is open on it stays dead, even once `lost` is cleared, and flushes nothing. */
+void strict_lose(strict_device_t *device);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
