@@ -1,11 +1,9 @@
-/* Socket addresses: comparing them, their form on the wire, and errors that name them. */
+/* Socket addresses: comparing them, and their form on the wire. */
 #include "plugins/socket/socket.h"
 
-#include <arpa/inet.h>
-#include <errno.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
 socklen_t plait_socket_address_size(const plait_sockaddr_t *address)
 {
@@ -99,62 +97,14 @@ bool plait_socket_unpack(const plait_uct_device_t *device, plait_sockaddr_t *add
     return address->any.sa_family != AF_UNSPEC;
 }
 
-static plait_status_t status_of(int error)
+bool plait_socket_is_link_local(const plait_sockaddr_t *address)
 {
-    switch (error) {
-    case ECONNREFUSED:
-        return PLAIT_ERR_REFUSED;
-    case ECONNRESET:
-    case ECONNABORTED:
-    case ENOTCONN:
-    case EPIPE:
-        return PLAIT_ERR_RESET;
-    case ETIMEDOUT:
-        return PLAIT_ERR_TIMED_OUT;
-    case EHOSTUNREACH:
-    case EHOSTDOWN:
-    case ENETUNREACH:
-    case ENETDOWN:
-    case ENODEV:
-    case EADDRNOTAVAIL:
-    case EAFNOSUPPORT:
-    case EACCES: /* a prohibited route, or a firewall */
-    case EPERM:
-    case EINVAL: /* a black-hole route, or a link-local address without its device */
-        return PLAIT_ERR_UNREACHABLE;
-    case EADDRINUSE:
-        return PLAIT_ERR_IN_USE;
-    case EMFILE:
-    case ENFILE:
-        return PLAIT_ERR_LIMIT;
-    case ENOMEM:
-    case ENOBUFS:
-        return PLAIT_ERR_NO_MEMORY;
-    default:
-        return PLAIT_ERR_SYSTEM;
-    }
+    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
 }
 
-plait_status_t plait_socket_explain(plait_uct_reason_t *reason, const char *action,
-                                    const plait_sockaddr_t *address, int error)
+void plait_socket_scope(plait_sockaddr_t *address, const plait_uct_device_t *local)
 {
-    bool v6 = address->any.sa_family == AF_INET6;
-    char host[INET6_ADDRSTRLEN] = "";
-    char text[80];
-    const char *cause = text;
-    const uint8_t *ip;
-    struct rlimit limit;
-
-    if (error == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        snprintf(text, sizeof(text), "the limit of %llu open files is reached; raise ulimit -n",
-                 (unsigned long long)limit.rlim_cur);
-    } else {
-        cause = strerror_r(error, text, sizeof(text));
+    if (plait_socket_is_link_local(address)) {
+        address->v6.sin6_scope_id = if_nametoindex(local->name);
     }
-
-    plait_socket_ip(address, &ip);
-    inet_ntop(address->any.sa_family, ip, host, sizeof(host));
-    snprintf(reason->text, sizeof(reason->text), "%s %s%s%s:%u: %s", action, v6 ? "[" : "", host,
-             v6 ? "]" : "", ntohs(address->v4.sin_port), cause);
-    return status_of(error);
 }

@@ -88,6 +88,7 @@ static bool bind_to_device(int fd, const plait_uct_device_t *device)
     plait_sockaddr_t address;
 
     plait_socket_unpack(device, &address);
+    plait_socket_scope(&address, device);
     address.v4.sin_port = 0;
     plait_socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 
@@ -256,6 +257,8 @@ plait_status_t plait_socket_listen(plait_uct_iface_t *base, const plait_sockaddr
                                    plait_uct_listener_t **result, plait_uct_reason_t *reason)
 {
     plait_socket_iface_t *iface = (plait_socket_iface_t *)base;
+    /* The core names the address of a connection manager's listener. */
+    const plait_sockaddr_t *named = iface->device_count > 0 ? address : NULL;
     plait_sockaddr_t bound;
 
     plait_socket_copy_address(&bound, &address->any);
@@ -268,7 +271,7 @@ plait_status_t plait_socket_listen(plait_uct_iface_t *base, const plait_sockaddr
         fd = socket(AF_INET, SOCK_STREAM | SOCKET_FLAGS, 0);
     }
     if (fd < 0 || !start_listening(fd, iface, &bound)) {
-        return plait_socket_explain(reason, "cannot listen on", address, close_with_error(fd));
+        return plait_socket_explain_listen(reason, named, close_with_error(fd));
     }
 
     plait_socket_listener_t *listener = malloc(sizeof(*listener));
@@ -285,7 +288,7 @@ plait_status_t plait_socket_listen(plait_uct_iface_t *base, const plait_sockaddr
 
     free(listener);
     close(fd);
-    return plait_socket_explain(reason, "cannot listen on", address, ENOMEM);
+    return plait_socket_explain_listen(reason, named, ENOMEM);
 }
 
 void plait_socket_unlisten(plait_uct_listener_t *base)

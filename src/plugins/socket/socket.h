@@ -87,9 +87,21 @@ void plait_socket_copy_name(char to[PLAIT_NAME_SIZE], const char *from);
 void plait_socket_pack(const plait_sockaddr_t *address, plait_uct_device_t *device);
 bool plait_socket_unpack(const plait_uct_device_t *device, plait_sockaddr_t *address);
 
+bool plait_socket_is_link_local(const plait_sockaddr_t *address);
+/* Ties a link-local address to the link of one of this host's devices. */
+void plait_socket_scope(plait_sockaddr_t *address, const plait_uct_device_t *local);
+
+/* ---- errors.c ---- */
+
 /* Writes "ACTION ADDRESS: CAUSE" for an errno value, and returns the status that it stands for. */
 plait_status_t plait_socket_explain(plait_uct_reason_t *reason, const char *action,
                                     const plait_sockaddr_t *address, int error);
+
+/* Likewise for a failure to listen. With no address it writes only the cause. */
+plait_status_t plait_socket_explain_listen(plait_uct_reason_t *reason,
+                                           const plait_sockaddr_t *address, int error);
+/* How a dial has ended: zero or an errno value. */
+int plait_socket_dial_error(int fd);
 
 /* ---- lane.c ---- */
 

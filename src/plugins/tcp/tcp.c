@@ -64,6 +64,7 @@ static plait_status_t listen_on_devices(plait_uct_iface_t *iface, plait_uct_devi
         plait_sockaddr_t address;
 
         plait_socket_unpack(&devices[i], &address);
+        plait_socket_scope(&address, &devices[i]);
         address.v4.sin_port = every.v4.sin_port;
         status = shared ? PLAIT_OK : listen_on(iface, &address, reason);
         plait_socket_pack(&address, &devices[i]);
@@ -99,6 +100,9 @@ static plait_status_t connect_device(plait_uct_iface_t *iface, const plait_uct_d
         (local != NULL && local->address_length != remote->address_length)) {
         snprintf(reason->text, sizeof(reason->text), "the peer's tcp address is malformed");
         return PLAIT_ERR_UNREACHABLE;
+    }
+    if (local != NULL) {
+        plait_socket_scope(&address, local);
     }
     return plait_socket_dial(iface, local, &address, lane, reason);
 }
