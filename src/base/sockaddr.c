@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -30,7 +31,20 @@ static bool parse_port(plait_span_t text, in_port_t *port)
     return strspn(text.data, DIGITS) == text.length && number <= UINT16_MAX;
 }
 
-/* A name with addresses of both kinds gives IPv4, which listeners of either kind accept. */
+/* Connecting a datagram socket sends nothing. */
+static bool has_route(const struct addrinfo *answer)
+{
+    int fd = socket(answer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool routed = fd >= 0 && connect(fd, answer->ai_addr, answer->ai_addrlen) == 0;
+
+    if (fd >= 0) {
+        close(fd);
+    }
+    return routed;
+}
+
+/* A name with addresses of both kinds gives IPv4, which listeners of either kind accept, unless no
+ * route leads there. Then the resolver's first choice stands. */
 static int resolve(const char *host, int family, int flags, plait_sockaddr_t *address)
 {
     const struct addrinfo hints = {
@@ -43,7 +57,7 @@ static int resolve(const char *host, int family, int flags, plait_sockaddr_t *ad
     }
 
     const struct addrinfo *best = answers;
-    while (best != NULL && best->ai_family != AF_INET) {
+    while (best != NULL && (best->ai_family != AF_INET || !has_route(best))) {
         best = best->ai_next;
     }
     best = best != NULL ? best : answers;
@@ -65,9 +79,13 @@ static plait_status_t parse_host(plait_span_t text, char *host, plait_sockaddr_t
     }
     if (host[0] == '[' && host[length - 1] == ']') {
         host[length - 1] = '\0';
-        return resolve(host + 1, AF_INET6, AI_NUMERICHOST, address) == 0
-                   ? PLAIT_OK
-                   : refuse(text, "brackets hold an IPv6 address, and after a % an interface");
+        if (resolve(host + 1, AF_INET6, AI_NUMERICHOST, address) != 0) {
+            return refuse(text, "brackets hold an IPv6 address, and after a % an interface");
+        }
+        return IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr) && address->v6.sin6_scope_id == 0
+                   ? refuse(text, "a link-local address needs its interface, as in "
+                                  "[fe80::1%eth0]:7000")
+                   : PLAIT_OK;
     }
     if (strstr(host, "://") != NULL) {
         return refuse(text, "it starts with a scheme");
