@@ -9,6 +9,7 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool *ours; /* indexed by descriptor */
 static size_t capacity;
+static unsigned forks;
 
 static void lock(void)
 {
@@ -22,6 +23,7 @@ static void unlock(void)
 
 static void close_in_child(void)
 {
+    forks++;
     for (size_t fd = 0; fd < capacity; fd++) {
         if (ours[fd]) {
             ours[fd] = false;
@@ -34,6 +36,12 @@ static void close_in_child(void)
 static void watch_forks(void)
 {
     pthread_atfork(lock, unlock, close_in_child);
+}
+
+unsigned plait_fork_count(void)
+{
+    pthread_once(&once, watch_forks);
+    return forks;
 }
 
 bool plait_descriptor_add(int fd)

@@ -8,6 +8,9 @@
 /* Fails without memory. */
 bool plait_descriptor_add(int fd);
 
+/* Changes in a forked child, so that an object which stores it can tell that it is inherited. */
+unsigned plait_fork_count(void);
+
 /* Also for a descriptor that was not added. */
 void plait_descriptor_close(int fd);
 

@@ -19,7 +19,8 @@
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 enum {
-    ACCEPT_BATCH = 16
+    ACCEPT_BATCH = 16,
+    OVERFLOW_USER = 65534
 };
 
 /* The hello and its one descriptor, for sendmsg or recvmsg. */
@@ -85,6 +86,19 @@ static shm_lane_t *lane_create(shm_iface_t *iface, shm_state_t state)
     return lane;
 }
 
+/* A user namespace shows all the users that it does not map as one. */
+static bool is_unmapped(uid_t user)
+{
+    char map[64] = "";
+    int fd = user == OVERFLOW_USER ? open("/proc/self/uid_map", O_RDONLY | O_CLOEXEC) : -1;
+    bool maps_all = fd >= 0 && read(fd, map, sizeof(map) - 1) > 0 && strstr(map, "4294967295");
+
+    if (fd >= 0) {
+        close(fd);
+    }
+    return user == OVERFLOW_USER && !maps_all;
+}
+
 /* An abstract socket has no permissions, so both sides check the other's user. */
 static plait_status_t lane_take_socket(shm_lane_t *lane, int fd, plait_uct_reason_t *reason)
 {
@@ -99,6 +113,9 @@ static plait_status_t lane_take_socket(shm_lane_t *lane, int fd, plait_uct_reaso
         status = shm_explain(reason, PLAIT_ERR_UNREACHABLE,
                              "the peer runs as user %u, and memory is shared only with user %u",
                              peer.uid, geteuid());
+    } else if (is_unmapped(peer.uid)) {
+        status = shm_explain(reason, PLAIT_ERR_UNREACHABLE,
+                             "this user namespace cannot tell who the peer is; map the user");
     } else {
         lane->peer_pid = host->settings[SHM_SETTING_CROSS_READ].number ? peer.pid : 0;
         lane->socket.fd = fd;

@@ -33,6 +33,7 @@ typedef struct region {
     region_header_t *header;
     size_t mapped; /* bytes at base.address */
     int fd;        /* kept open by the owner alone */
+    pid_t mapper;  /* a forked child has other things at these addresses */
 } region_t;
 
 _Static_assert(sizeof(region_key_t) <= PLAIT_UCT_KEY_SIZE, "the key fits");
@@ -50,6 +51,7 @@ static region_t *region_create(size_t length)
     if (region != NULL) {
         region->mapped = ((length - (length > 0)) / page_size() + 1) * page_size();
         region->fd = -1;
+        region->mapper = getpid();
     }
     return region;
 }
@@ -58,6 +60,9 @@ void shm_detach(plait_uct_memory_t *memory)
 {
     region_t *region = (region_t *)memory;
 
+    if (region->mapper != getpid()) {
+        return;
+    }
     if (memory->address != NULL) {
         munmap(memory->address, region->mapped);
     }

@@ -3,11 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -26,6 +28,14 @@ plait_status_t shm_explain(plait_uct_reason_t *reason, plait_status_t status, co
     return status;
 }
 
+static uint64_t limit_of(int resource)
+{
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+
+    getrlimit(resource, &limit);
+    return limit.rlim_cur;
+}
+
 plait_status_t shm_explain_errno(plait_uct_reason_t *reason, const char *action)
 {
     int error = errno;
@@ -33,8 +43,14 @@ plait_status_t shm_explain_errno(plait_uct_reason_t *reason, const char *action)
 
     if (error == EMFILE) {
         return shm_explain(reason, PLAIT_ERR_LIMIT,
-                           "cannot %s: too many open files; raise the limit with `ulimit -n`",
-                           action);
+                           "cannot %s: the limit of %" PRIu64
+                           " open files is reached; raise ulimit -n",
+                           action, limit_of(RLIMIT_NOFILE));
+    }
+    if (error == EFBIG) {
+        return shm_explain(reason, PLAIT_ERR_SYSTEM,
+                           "cannot %s: files are limited to %" PRIu64 " bytes; raise ulimit -f",
+                           action, limit_of(RLIMIT_FSIZE));
     }
 
     return shm_explain(reason, error == ENOMEM ? PLAIT_ERR_NO_MEMORY : PLAIT_ERR_SYSTEM,
@@ -43,6 +59,12 @@ plait_status_t shm_explain_errno(plait_uct_reason_t *reason, const char *action)
 
 int shm_file_create(const char *name, size_t size)
 {
+    /* Past this limit, ftruncate() ends the process with SIGXFSZ. */
+    if (size > limit_of(RLIMIT_FSIZE)) {
+        errno = EFBIG;
+        return -1;
+    }
+
     int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
     if (fd >= 0 && (ftruncate(fd, (off_t)size) != 0 || fcntl(fd, F_ADD_SEALS, SEALS) != 0)) {
