@@ -73,7 +73,9 @@ static void on_event(plait_ep_t *ep, const plait_event_t *event, void *user)
 
 static void open_worker(peer_t *peer)
 {
-    cli_check(plait_context_create(NULL, &peer->context));
+    const plait_context_params_t params = PLAIT_INIT(params, .settings = peer->settings);
+
+    cli_check(plait_context_create(&params, &peer->context));
     cli_check(plait_worker_create(peer->context, NULL, &peer->worker));
 }
 

@@ -7,6 +7,7 @@
 typedef struct peer {
     const char *greeting; /* names the tool and its protocol; both sides must have the same */
     bool quiet;           /* say nothing about lanes or strangers */
+    const char *const *settings; /* for its context, or NULL */
     plait_context_t *context;
     plait_worker_t *worker;
     plait_listener_t *listener;
@@ -17,7 +18,7 @@ typedef struct peer {
     char address[PLAIT_SOCKADDR_TEXT];
 } peer_t;
 
-/* These three exit if they fail. The caller has set `greeting` and `quiet`, and zeroed the rest. */
+/* These three exit if they fail. The caller has set the first three fields, and zeroed the rest. */
 const plait_sockaddr_t *peer_listen(peer_t *peer, const plait_sockaddr_t *address);
 void peer_accept(peer_t *peer);
 void peer_connect(peer_t *peer, const plait_sockaddr_t *address);

@@ -1,46 +1,71 @@
 /* plait_info: shows the components, devices and settings that a program would get here. */
-#include "tools/common/cli.h"
+#include "check.h"
+#include "json.h"
+#include "topo.h"
 
 #include <getopt.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
 static const char usage[] =
-    "Usage: plait_info [-d] [-c] [--json]\n"
-    "Shows what Plait finds on this machine, under the PLAIT_ variables of the environment.\n"
+    "Usage: plait_info [-d] [-c] [-t] [--json]\n"
+    "       plait_info --listen HOST:PORT [--json]\n"
+    "       plait_info --check HOST:PORT [--json]\n"
+    "Shows what Plait finds on this machine, under the PLAIT_ variables of the environment, or\n"
+    "tries every path between two machines.\n"
     "\n"
     "  -d, --devices   components and their devices, with the reason for each that is unused\n"
     "  -c, --config    settings, with their values and where those come from\n"
+    "  -t, --topo      the PCIe tree, and each GPU's NICs by distance; honours HWLOC_XMLFILE\n"
+    "  -l, --listen    wait for one --check from another host; :PORT is every local address\n"
+    "  -k, --check     print each path's round trip and bandwidth, or why it failed\n"
     "  -j, --json      one JSON object instead of text\n"
     "  -V, --version   the library's version\n"
     "  -h, --help      this text\n"
     "\n"
-    "With neither -d nor -c it shows both.\n"
-    "Exit status: 0 if a program could start with these settings, 1 if not, 2 for bad usage.\n";
+    "With none of these it shows devices and settings.\n"
+    "Exit status: 0 if a program could start with these settings, 1 if not, 2 for bad usage,\n"
+    "3 if the other host was not reached or a path to it failed.\n";
 
 typedef struct options {
     bool devices;
     bool config;
+    bool topo;
     bool json;
+    const char *listen;
+    const char *check;
 } options_t;
 
 static options_t parse_options(int argc, char **argv)
 {
-    static const struct option names[] = {
-        {"devices", no_argument, NULL, 'd'}, {"config", no_argument, NULL, 'c'},
-        {"json", no_argument, NULL, 'j'},    {"version", no_argument, NULL, 'V'},
-        {"help", no_argument, NULL, 'h'},    {NULL, 0, NULL, 0}};
+    static const struct option names[] = {{"devices", no_argument, NULL, 'd'},
+                                          {"config", no_argument, NULL, 'c'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"version", no_argument, NULL, 'V'},
+                                          {"listen", required_argument, NULL, 'l'},
+                                          {"check", required_argument, NULL, 'k'},
+                                          {"topo", no_argument, NULL, 't'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {NULL, 0, NULL, 0}};
     options_t options = {0};
     int letter;
 
-    while ((letter = getopt_long(argc, argv, ":dcjvVh", names, NULL)) != -1) {
+    while ((letter = getopt_long(argc, argv, ":dctl:k:jvVh", names, NULL)) != -1) {
         switch (letter) {
         case 'd':
             options.devices = true;
             break;
         case 'c':
             options.config = true;
+            break;
+        case 't':
+            options.topo = true;
+            break;
+        case 'l':
+            options.listen = optarg;
+            break;
+        case 'k':
+            options.check = optarg;
             break;
         case 'j':
             options.json = true;
@@ -57,7 +82,12 @@ static options_t parse_options(int argc, char **argv)
     if (optind < argc) {
         cli_die(CLI_USAGE, "unexpected argument '%s'", cli_escape(argv[optind]).text);
     }
-    if (!options.devices && !options.config) {
+    bool shows = options.devices || options.config || options.topo;
+
+    if ((options.listen != NULL) + (options.check != NULL) + shows > 1) {
+        cli_die(CLI_USAGE, "--listen and --check each go alone, or with --json");
+    }
+    if (!shows) {
         options.devices = options.config = true;
     }
     return options;
@@ -92,14 +122,6 @@ static void print_settings(const plait_context_t *context)
         }
         printf(")\n    %s\n", info.help);
     }
-}
-
-/* JSON holds only UTF-8, while the environment and file names hold any bytes. */
-static json_t *json_text(const char *text)
-{
-    json_t *string = text != NULL ? json_string(text) : json_null();
-
-    return string != NULL ? string : json_string(cli_escape(text).text);
 }
 
 static json_t *json_components(const plait_context_t *context)
@@ -140,21 +162,16 @@ static json_t *json_settings(const plait_context_t *context)
     return settings;
 }
 
-static void print_json(const plait_context_t *context, options_t options)
+static void print_json(plait_context_t *context, options_t options)
 {
-    json_t *all = json_pack("{ss so* so*}", "version", plait_version(), "components",
-                            options.devices ? json_components(context) : NULL, "settings",
-                            options.config ? json_settings(context) : NULL);
-
-    if (all == NULL) {
-        cli_die(CLI_FAILED, "out of memory");
-    }
-    json_dumpf(all, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    putchar('\n');
-    json_decref(all);
+    json_print(json_pack("{ss* so* so* so*}", "version",
+                         options.devices || options.config ? plait_version() : NULL, "components",
+                         options.devices ? json_components(context) : NULL, "settings",
+                         options.config ? json_settings(context) : NULL, "gpus",
+                         options.topo ? topo_json(context) : NULL));
 }
 
-static void print_text(const plait_context_t *context, options_t options)
+static void print_text(plait_context_t *context, options_t options)
 {
     if (options.devices) {
         print_devices(context);
@@ -164,6 +181,10 @@ static void print_text(const plait_context_t *context, options_t options)
     }
     if (options.config) {
         print_settings(context);
+    }
+    if (options.topo) {
+        fputs(options.devices || options.config ? "\n" : "", stdout);
+        topo_print(context);
     }
 }
 
@@ -190,6 +211,12 @@ int main(int argc, char **argv)
     cli_start("plait_info");
     options_t options = parse_options(argc, argv);
 
+    if (options.listen != NULL || options.check != NULL) {
+        report_t *report =
+            options.listen != NULL ? check_serve(options.listen) : check_run(options.check);
+
+        return (int)report_print(report, options.json);
+    }
     cli_check(plait_context_create(&params, &context));
     (options.json ? print_json : print_text)(context, options);
     plait_context_destroy(context);
