@@ -207,8 +207,12 @@ typedef struct cover {
     const char *transport; /* of the last of them */
 } cover_t;
 
+/* A cross lane shares its devices with others, so it stands in for none. */
 static void add_cover(cover_t *cover, const plait_lane_config_t *config)
 {
+    if ((config->roles & PLAIT_LANE_CROSS) != 0) {
+        return;
+    }
     cover->lanes++;
     cover->local |= (config->roles & PLAIT_LANE_LOCAL) != 0;
     cover->transport = config->transport;
@@ -265,8 +269,10 @@ static void tend(look_t *look)
         const plait_lane_config_t *role = &config->lanes[slot];
         plait_lane_t *lane = session->slots[slot].lane;
         bool near = plait_lane_map_has(session->wanted, slot) && !expected.local;
+        bool lacking =
+            (role->roles & PLAIT_LANE_CROSS) == 0 && !is_covered(&expected, role, wanted);
 
-        if (pursue(look, slot, lane == NULL && (near || !is_covered(&expected, role, wanted)))) {
+        if (pursue(look, slot, lane == NULL && (near || lacking))) {
             add_cover(&expected, role);
         } else if (lane != NULL && !near && is_covered(&proven, role, config->max_lanes) &&
                    (session->peer_carrier & session->live & ~plait_lane_bit(slot)) != 0) {

@@ -169,7 +169,9 @@ void plait_steer_review(plait_session_t *session);
 
 /* The lanes nearest to the task's memory, which it has opened if need be. May number a record. */
 plait_wish_t plait_steer_wish(plait_task_t *task);
-plait_lane_map_t plait_steer_agree(plait_wish_t ours, plait_wish_t theirs);
+
+/* Likewise, for a source: those that suit its own memory and its sink's. */
+plait_lane_map_t plait_steer_agree(plait_task_t *task, plait_wish_t theirs);
 
 /* Those of `lanes` that the task should take: not none, unless there are none. */
 plait_lane_map_t plait_steer(const plait_task_t *task, plait_lane_map_t lanes);

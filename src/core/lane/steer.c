@@ -33,40 +33,75 @@ void plait_steer_review(plait_session_t *session)
         session->native |= session->slots[slot].lane->rdma != NULL ? plait_lane_bit(slot) : 0;
     }
     plait_lane_map_for_each (slot, kin) {
-        session->rails |= configs[slot].roles == 0 ? plait_lane_bit(slot) : 0;
+        session->rails |=
+            (configs[slot].roles & ~(uint32_t)PLAIT_LANE_CROSS) == 0 ? plait_lane_bit(slot) : 0;
     }
 }
 
-static plait_lane_map_t working_rails(const plait_session_t *session)
+/* The slots of `among` that use one of this slot's devices: the local one, or either. */
+static plait_lane_map_t sharing(const plait_session_t *session, unsigned slot,
+                                plait_lane_map_t among, bool either)
 {
-    plait_lane_map_t rails = session->rails;
+    const plait_lane_config_t *configs = session->ep->config->lanes;
+    plait_lane_map_t found = 0;
+
+    plait_lane_map_for_each (other, among) {
+        if (strcmp(configs[other].local_device, configs[slot].local_device) == 0 ||
+            (either && strcmp(configs[other].remote_device, configs[slot].remote_device) == 0)) {
+            found |= plait_lane_bit(other);
+        }
+    }
+    return found;
+}
+
+static plait_lane_map_t failed_rails(const plait_session_t *session)
+{
+    plait_lane_map_t failed = 0;
 
     for (unsigned i = 0; i < session->paths->count; i++) {
         const plait_path_t *path = &session->paths->items[i];
 
-        if (path->failures > 0 && plait_lane_map_has(rails & ~session->live, path->slot)) {
-            rails &= ~plait_lane_bit(path->slot);
+        if (path->failures > 0 && plait_lane_map_has(session->rails & ~session->live, path->slot)) {
+            failed |= plait_lane_bit(path->slot);
         }
+    }
+    return failed;
+}
+
+/* A failure is laid to the local device, so that traffic need not wait for all its slots to fail.
+ */
+static plait_lane_map_t working_rails(const plait_session_t *session, plait_lane_map_t failed)
+{
+    plait_lane_map_t rails = session->rails;
+
+    plait_lane_map_for_each (slot, failed) {
+        rails &= ~sharing(session, slot, rails & ~session->live, false);
     }
     return rails;
 }
 
+/* Asks for enough of a wish to use each of its devices once, and for open lanes before others. */
 static void want(plait_session_t *session, plait_lane_map_t wish)
 {
-    plait_lane_map_t first = 0;
+    plait_lane_map_t chosen = 0;
 
-    for (unsigned count = 0; wish != 0 && count < session->ep->config->max_lanes; count++) {
-        first |= wish & -wish;
-        wish &= wish - 1;
+    for (unsigned count = 0;
+         (wish & ~session->wanted) != 0 && count < session->ep->config->max_lanes; count++) {
+        unsigned slot =
+            plait_lane_map_next((wish & session->live) != 0 ? wish & session->live : wish, 0);
+
+        chosen |= plait_lane_bit(slot);
+        wish &= ~sharing(session, slot, wish, true);
     }
-    if ((first & ~session->wanted) != 0) {
-        session->wanted |= first;
-        plait_record_send(session, PLAIT_RECORD_NEAR, 0, 0, first);
+    if ((chosen & ~session->wanted) != 0) {
+        session->wanted |= chosen;
+        plait_record_send(session, PLAIT_RECORD_NEAR, 0, 0, chosen);
         plait_supervise_soon(session);
     }
 }
 
-/* The nearest rail stays wanted while it is down, so that traffic returns to it. */
+/* The nearest rail stays wanted while it is down, so that traffic returns to it. The fault may be
+ * the peer's device, so the same local one is also tried with another. */
 plait_wish_t plait_steer_wish(plait_task_t *task)
 {
     plait_session_t *session = task->session;
@@ -80,16 +115,24 @@ plait_wish_t plait_steer_wish(plait_task_t *task)
     }
     want(session, nearest);
     if ((nearest & session->live) == 0) {
-        nearest = plait_lanes_nearest(session, &task->buffer, working_rails(session));
+        plait_lane_map_t failed = failed_rails(session);
+
+        want(session, nearest & ~failed);
+        nearest = plait_lanes_nearest(session, &task->buffer, working_rails(session, failed));
         want(session, nearest);
     }
     return (plait_wish_t){nearest, .strong = task->buffer.gpu != NULL};
 }
 
-plait_lane_map_t plait_steer_agree(plait_wish_t ours, plait_wish_t theirs)
+/* Until a lane that suits both ends is open, those that suit one of them do. */
+plait_lane_map_t plait_steer_agree(plait_task_t *task, plait_wish_t theirs)
 {
-    if ((ours.lanes & theirs.lanes) != 0) {
-        return ours.lanes & theirs.lanes;
+    plait_wish_t ours = plait_steer_wish(task);
+    plait_lane_map_t both = ours.lanes & theirs.lanes;
+
+    want(task->session, both);
+    if ((both & task->session->live) != 0) {
+        return both;
     }
     if (ours.strong != theirs.strong) {
         return ours.strong ? ours.lanes : theirs.lanes;

@@ -260,7 +260,7 @@ static void start_sourcing(plait_task_t *task)
 /* The sink wants `ranges`, and gets either them or leave to read them. */
 static void supply(plait_task_t *task, plait_wish_t theirs)
 {
-    task->lanes = plait_steer_agree(plait_steer_wish(task), theirs);
+    task->lanes = plait_steer_agree(task, theirs);
     if (plait_native_expose(task)) {
         plait_task_move(task, PLAIT_STAGE_AWAITING);
     } else {
