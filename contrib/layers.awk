@@ -8,8 +8,9 @@ BEGIN {
     part("src/base/", "src/api/")
     part("src/uct/", "src/api/ src/base/")
     part("src/core/", "src/api/ src/base/ src/uct/")
-    part("src/plugins/(tcp|sockcm)/", "src/api/ src/plugins/socket/")
-    part("src/plugins/[^/]+/", "src/api/")
+    # Plugins share only the socket code, and tcp's survey of addresses.
+    part("src/plugins/verbs/", "src/api/ src/base/ src/plugins/socket/ src/plugins/tcp/devices.h")
+    part("src/plugins/[^/]+/", "src/api/ src/base/ src/plugins/socket/")
     part("src/tools/[^/]+/", "src/api/plait/plait.h src/tools/common/")
     part("src/compat/", "src/api/plait/plait.h")
     part("examples/transport/", "src/api/plait/uct.h")

@@ -69,7 +69,7 @@ END
 part_tarball() {
     make_tree dist
     fresh_debian
-    cp "$build/$(ask_make distdir).tar.gz" "$debian/given"
+    cp "$build/$(ask_make "\$(distdir)").tar.gz" "$debian/given"
     inside <<END
 apt-get install -y --no-install-recommends ${LIBRARIES//,/ }
 tar -xf plait-*.tar.gz
