@@ -113,6 +113,11 @@ make_tree() {
     quietly "$build/make.log" flock "$build" make -C "$build" -j "${JOBS:-$(nproc)}" "$@"
 }
 
+# Prints an expression in the Makefile's variables, and nothing of make's bringing it up to date.
+ask_make() {
+    make -s -C "$build" --eval "ask-make: ; @echo '$1' >&3" ask-make 3>&1 >/dev/null
+}
+
 # build_release [MAKE ARGUMENT...]: the default, optimised build, in build/release.
 build_release() {
     configure_tree release
