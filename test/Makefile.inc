@@ -10,7 +10,7 @@
 # A test-only module goes in check_LTLIBRARIES, with $(SUITE_MODULE_LINK) as its LDFLAGS.
 
 # Outside every condition, so that the tarball is the same wherever it is made.
-EXTRA_DIST += test/.clang-tidy test/dist test/fuzz test/mpi \
+EXTRA_DIST += test/.clang-tidy test/dist test/fuzz test/mpi test/rdma \
     test/gtest/sim/mutate test/gtest/wire/v1
 
 if HAVE_GTEST

@@ -97,7 +97,7 @@ END
 }
 
 # These suites start no other program, which would have to be emulated too.
-EMULATED_SUITES=(core_test wire_test api_test connect_test ft_test sim_test)
+EMULATED_SUITES=(core_test wire_test api_test connect_test sim_test)
 
 part_aarch64() {
     local sysroot=$PWD/sysroot triplet=aarch64-linux-gnu suite
