@@ -236,7 +236,8 @@ static bool lacks_its_rdma(const plait_registry_t *registry, const plait_entry_t
     for (unsigned i = 0; i < entry->device_count; i++) {
         wanted = wanted || plait_registry_allows_device(registry, entry->devices[i].name);
     }
-    return wanted && entry->used_count == 0 && entry->component->rdma != NULL;
+    return wanted && entry->used_count == 0 && entry->component != NULL &&
+           entry->component->rdma != NULL;
 }
 
 /* A damaged module is worth a warning, unless it would not have been used anyway. */

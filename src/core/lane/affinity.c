@@ -143,7 +143,7 @@ static void stand_by_gpu(const plait_topo_t *topo, const plait_ep_config_t *conf
     }
     for (unsigned rank = 0; rank < topo->nic_count; rank++) {
         for (unsigned slot = 0; slot < config->lane_count; slot++) {
-            if (nics[slot] == &topo->nics[row[rank].nic]) {
+            if (nics[slot] != NULL && nics[slot] == &topo->nics[row[rank].nic]) {
                 doubtful |= doubted_by(config, nics, slot, candidates);
                 standings[slot] = plait_lane_map_has(doubtful, slot)
                                       ? (standing_t){topo->nic_count + rank, FARTHEST - 1}
