@@ -87,8 +87,8 @@ static void want(plait_session_t *session, plait_lane_map_t wish)
 
     for (unsigned count = 0;
          (wish & ~session->wanted) != 0 && count < session->ep->config->max_lanes; count++) {
-        unsigned slot =
-            plait_lane_map_next((wish & session->live) != 0 ? wish & session->live : wish, 0);
+        plait_lane_map_t open = wish & session->live;
+        unsigned slot = (unsigned)__builtin_ctzll(open != 0 ? open : wish);
 
         chosen |= plait_lane_bit(slot);
         wish &= ~sharing(session, slot, wish, true);
