@@ -46,14 +46,15 @@ const device_t *plan_find(const inventory_t *inventory, const char *transport, c
     return found;
 }
 
-/* Returns NULL if a path of the transport leads to that device already. The last place is kept for
- * the ordinary endpoint. */
+/* Returns NULL if such a path is listed already. The last place is kept for the ordinary endpoint.
+ */
 static path_t *add_path(report_t *report, const char *transport, const char *from, const char *to)
 {
     path_t *path = report->paths;
 
     for (; path < report->paths + report->count; path++) {
-        if (strcmp(path->transport, transport) == 0 && strcmp(path->to, to) == 0) {
+        if (strcmp(path->transport, transport) == 0 && strcmp(path->to, to) == 0 &&
+            (from[0] == '\0' || strcmp(path->from, from) == 0)) {
             return NULL;
         }
     }
