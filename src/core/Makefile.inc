@@ -1,8 +1,9 @@
-libplait_la_SOURCES += src/base/platform.c src/base/poller.c src/base/descriptors.c \
-	src/base/descriptors.h
+libplait_la_SOURCES += src/base/platform.c src/base/poller.c
 
 libplait_core_la_SOURCES += \
 	src/base/compiler.h \
+	src/base/descriptors.c \
+	src/base/descriptors.h \
 	src/base/list.h \
 	src/base/minmax.h \
 	src/base/multimap.c \

@@ -39,6 +39,7 @@ plait_status_t plait_context_create(const plait_context_params_t *user_params,
     pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
     pthread_rwlock_init(&context->region_lock, &attributes);
     pthread_rwlockattr_destroy(&attributes);
+    context->forks = plait_fork_count();
     context->id = plait_random_id(&context->random);
     plait_multimap_init(&context->regions_by_id);
     plait_list_init(&context->regions);
@@ -49,7 +50,7 @@ plait_status_t plait_context_create(const plait_context_params_t *user_params,
 
 void plait_context_destroy(plait_context_t *context)
 {
-    if (context == NULL) {
+    if (context == NULL || plait_context_is_inherited(context)) {
         return;
     }
     plait_regions_unmap_all(context);

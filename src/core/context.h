@@ -2,6 +2,7 @@
 #ifndef PLAIT_CORE_CONTEXT_H
 #define PLAIT_CORE_CONTEXT_H
 
+#include "base/descriptors.h"
 #include "base/multimap.h"
 #include "base/random.h"
 #include "core/connect/auth.h"
@@ -14,6 +15,7 @@ struct plait_context {
     plait_auth_t auth;
     uint64_t id;
     struct plait_topo *topo; /* NULL until a choice depends on it */
+    unsigned forks;
 
     /* Held for reading while a peer's access touches a region, so that an unmap waits it out. */
     pthread_rwlock_t region_lock;
@@ -26,5 +28,12 @@ struct plait_context {
     plait_uct_fabric_t *fabrics[PLAIT_MAX_COMPONENTS]; /* of the registry's transports, or NULL */
     bool warned_of_locking;
 };
+
+/* A forked child's exit handlers may free what it has inherited. Those descriptors and mappings are
+ * gone, or are the parent's, so nothing may be done. */
+static inline bool plait_context_is_inherited(const plait_context_t *context)
+{
+    return context->forks != plait_fork_count();
+}
 
 #endif

@@ -85,7 +85,9 @@ size_t plait_ep_config_print(const plait_ep_config_t *config, char *to, size_t c
         } else {
             plait_text_add(&text, "%s to %s, %u Mbit/s%s\n", lane->local_device,
                            lane->remote_device, lane->bandwidth_mbps,
-                           (lane->roles & PLAIT_LANE_LOCAL) != 0 ? ", local" : "");
+                           (lane->roles & PLAIT_LANE_LOCAL) != 0   ? ", local"
+                           : (lane->roles & PLAIT_LANE_CROSS) != 0 ? ", cross"
+                                                                   : "");
         }
     }
     return text.length;

@@ -5,14 +5,11 @@
 #include "base/text.h"
 #include "core/connect/offer.h"
 
-/* A configuration, with what is kept outside it: the devices of each lane that is not routed. */
+/* A configuration, with what is kept outside it. */
 typedef struct plait_selection {
     plait_ep_config_t config;
     plait_lane_config_t lanes[PLAIT_MAX_LANES];
-    struct {
-        unsigned local_index; /* among the devices that this worker offers for the transport */
-        plait_uct_device_t remote;
-    } ends[PLAIT_MAX_LANES];
+    plait_lane_ends_t ends[PLAIT_MAX_LANES];
 } plait_selection_t;
 
 /* Of an endpoint whose peer's offer is unknown. */
@@ -24,7 +21,7 @@ extern const plait_ep_config_t plait_self_config;
 /* selection.c */
 
 /* A pure function of the two offers: swapping them only swaps each lane's devices. */
-void plait_lanes_select(const plait_worker_t *worker, const plait_peer_t *peer,
+void plait_lanes_select(const plait_worker_t *worker, plait_bytes_t offer,
                         plait_selection_t *selection);
 
 /* Says, a line for each transport, why there is no lane to this peer. */

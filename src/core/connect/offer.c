@@ -50,6 +50,9 @@ plait_status_t plait_address_build(plait_worker_t *worker)
 
     plait_packet_add(&packet, PLAIT_FIELD_WORKER, &facts, sizeof facts);
     plait_packet_add_text(&packet, PLAIT_FIELD_HOST, host);
+    if (worker->context->registry.steers) {
+        plait_packet_add(&packet, PLAIT_FIELD_STEERS, NULL, 0);
+    }
     for (unsigned i = 0; i < worker->self_index; i++) {
         if (worker->ifaces[i].uct != NULL) {
             add_transport(&packet, &worker->ifaces[i]);
@@ -121,6 +124,7 @@ bool plait_offer_parse(plait_bytes_t bytes, plait_offer_t *offer)
     plait_bytes_t members;
 
     offer->transport_count = 0;
+    offer->steers = plait_fields_find(bytes, PLAIT_FIELD_STEERS).data != NULL;
     plait_field_read(plait_fields_find(bytes, PLAIT_FIELD_WORKER), &offer->worker,
                      sizeof offer->worker);
     plait_field_read_text(plait_fields_find(bytes, PLAIT_FIELD_HOST), offer->host,
@@ -169,8 +173,11 @@ static plait_peer_t *find_peer(const plait_worker_t *worker, uint64_t id, plait_
 static plait_peer_t *make_peer(plait_worker_t *worker, const plait_offer_t *offer,
                                plait_bytes_t bytes)
 {
-    plait_peer_t *peer = calloc(1, sizeof *peer + bytes.length);
     plait_selection_t selection;
+
+    plait_lanes_select(worker, bytes, &selection);
+    size_t ends_size = selection.config.lane_count * sizeof *selection.ends;
+    plait_peer_t *peer = calloc(1, sizeof *peer + ends_size + bytes.length);
 
     if (peer == NULL) {
         return NULL;
@@ -178,15 +185,16 @@ static plait_peer_t *make_peer(plait_worker_t *worker, const plait_offer_t *offe
     peer->id = offer->worker.id;
     peer->context = offer->worker.context;
     peer->offer_length = bytes.length;
+    peer->offer = (uint8_t *)peer->ends + ends_size;
     memcpy(peer->offer, bytes.data, bytes.length);
-    plait_lanes_select(worker, peer, &selection);
+    memcpy(peer->ends, selection.ends, ends_size);
     peer->config = plait_config_intern(worker, &selection.config);
     if (peer->config == NULL) {
         free(peer);
         return NULL;
     }
     plait_multimap_insert(&worker->peers_by_id, &peer->entry, peer->id);
-    plait_list_append(&worker->peers, &peer->link);
+    plait_list_init(&peer->link);
     return peer;
 }
 
@@ -200,6 +208,9 @@ plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t bytes, plait
     *peer = find_peer(worker, offer.worker.id, bytes);
     if (*peer == NULL) {
         *peer = make_peer(worker, &offer, bytes);
+    } else if ((*peer)->refs == 0) {
+        plait_list_remove(&(*peer)->link);
+        worker->idle_peer_count--;
     }
     if (*peer == NULL) {
         return PLAIT_ERR_NO_MEMORY;
@@ -208,13 +219,32 @@ plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t bytes, plait
     return PLAIT_OK;
 }
 
+static void free_peer(plait_worker_t *worker, plait_peer_t *peer)
+{
+    plait_multimap_remove(&worker->peers_by_id, &peer->entry);
+    plait_config_put(peer->config);
+    free(peer);
+}
+
+static void forget_oldest(plait_worker_t *worker)
+{
+    worker->idle_peer_count--;
+    free_peer(worker, plait_container_of(plait_list_pop(&worker->peers), plait_peer_t, link));
+}
+
+/* With no session to a peer, nothing will tell of its exit. */
 void plait_peer_put(plait_worker_t *worker, plait_peer_t *peer)
 {
-    if (--peer->refs == 0 && (peer->next_ordinal == 0 || peer->gone)) {
-        plait_multimap_remove(&worker->peers_by_id, &peer->entry);
-        plait_list_remove(&peer->link);
-        plait_config_put(peer->config);
-        free(peer);
+    if (--peer->refs > 0) {
+        return;
+    }
+    if (peer->next_ordinal == 0 || peer->gone) {
+        free_peer(worker, peer);
+        return;
+    }
+    plait_list_append(&worker->peers, &peer->link);
+    if (++worker->idle_peer_count > PLAIT_MAX_IDLE_PEERS) {
+        forget_oldest(worker);
     }
 }
 
@@ -225,8 +255,8 @@ void plait_peer_offer(const plait_peer_t *peer, plait_offer_t *offer)
 
 void plait_peers_cleanup(plait_worker_t *worker)
 {
-    plait_list_for_each (link, &worker->peers) {
-        free(plait_container_of(link, plait_peer_t, link));
+    while (worker->idle_peer_count > 0) {
+        forget_oldest(worker);
     }
 }
 

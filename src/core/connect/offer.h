@@ -5,6 +5,7 @@
 #include "core/worker/worker.h"
 
 #define PLAIT_HOST_SIZE 65
+#define PLAIT_MAX_IDLE_PEERS 1024 /* kept, with no endpoint, so that pairing stays in step */
 
 typedef struct plait_offered_transport {
     char name[PLAIT_NAME_SIZE];
@@ -16,9 +17,16 @@ typedef struct plait_offered_transport {
 typedef struct plait_offer {
     plait_wire_worker_t worker;
     char host[PLAIT_HOST_SIZE];
+    bool steers;
     unsigned transport_count;
     plait_offered_transport_t transports[PLAIT_MAX_COMPONENTS];
 } plait_offer_t;
+
+/* The devices of a lane that is not routed. */
+typedef struct plait_lane_ends {
+    uint16_t local;  /* the index among those that this worker offers for the transport */
+    uint16_t remote; /* where it starts in the peer's offer */
+} plait_lane_ends_t;
 
 /* Another worker, shared by all endpoints to it. */
 typedef struct plait_peer {
@@ -27,11 +35,12 @@ typedef struct plait_peer {
     uint64_t id;
     uint64_t context;
     const plait_ep_config_t *config;
-    uint64_t next_ordinal; /* once above zero it keeps the peer, so that pairing stays in step */
-    bool gone;             /* which ends that need */
+    uint64_t next_ordinal;
+    bool gone; /* so nothing will pair with it again */
     unsigned refs;
     size_t offer_length;
-    uint8_t offer[];
+    uint8_t *offer;           /* in the same allocation */
+    plait_lane_ends_t ends[]; /* for each lane of the configuration */
 } plait_peer_t;
 
 /* Freezes the worker's offer into its address. Sets the last error. */

@@ -1,13 +1,13 @@
-/* Paths: the ways to dial a peer, when to try each again, and what their failures prove. */
+/* Paths: the ways to dial a peer, how far each is trusted, and when to try it again. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 
-#define STEADY_NS (2 * PLAIT_SECOND) /* a lane that lasted less than this was flapping */
-#define HOPELESS_FAILURES 16         /* of a path that has never worked */
-#define HEAD_START_NS                                                                              \
-    (20 * PLAIT_MS) /* for the side that dialled before, so that dials seldom cross */
-#define INBOUND_GRACE_NS (500 * PLAIT_MS) /* for a peer behind a firewall to redial */
-#define VERDICTS_SIZE 1536
+#define STEADY_NS (2 * PLAIT_SECOND)  /* a lane that lasted less than this was flapping */
+#define HOPELESS_FAILURES 16          /* of a path that has never worked */
+#define HEAD_START_NS (20 * PLAIT_MS) /* for the side that dialled before; dials seldom cross */
+#define PROBE_NS (25 * PLAIT_MS)      /* between looks at a probe */
+#define EXIT_NS (10 * PLAIT_MS)       /* in which a dying process closes all its sockets */
+#define MAX_LINKS 8 /* of each side's link-only devices, whose every pair is a path */
 
 /* Counts paths, and stores them too if there is storage. */
 typedef struct builder {
@@ -26,6 +26,11 @@ static void add_path(builder_t *builder, plait_path_t path)
 static bool is_host_only(const plait_uct_device_t *device)
 {
     return (device->flags & PLAIT_UCT_DEVICE_HOST_ONLY) != 0;
+}
+
+static bool is_link_only(const plait_uct_device_t *device)
+{
+    return (device->flags & PLAIT_UCT_DEVICE_LINK_ONLY) != 0;
 }
 
 /* Devices that would not open are not in the offer. */
@@ -49,66 +54,74 @@ static bool leaves_host(const plait_iface_t *iface)
     return false;
 }
 
-static void add_routes(builder_t *builder, plait_iface_t *iface, const plait_peer_t *peer,
-                       unsigned slot)
+/* Nothing tells which of this side's devices shares the remote one's link, so each is tried. */
+static void add_links(builder_t *builder, plait_path_t path)
 {
-    plait_path_t path = {.iface = iface, .slot = slot};
-    plait_offer_t offer;
-
-    plait_peer_offer(peer, &offer);
-    plait_bytes_t devices = plait_offer_transport(&offer, iface->component->name)->devices;
-
-    for (unsigned i = 0;
-         i < PLAIT_UCT_MAX_DEVICES && plait_offer_next_device(&devices, &path.remote); i++) {
-        if (!is_host_only(&path.remote)) {
+    for (unsigned i = 0, links = 0; i < path.iface->device_count && links < MAX_LINKS; i++) {
+        path.local = &path.iface->devices[i];
+        if (path.local->address_length > 0 && is_link_only(path.local)) {
             add_path(builder, path);
+            links++;
         }
     }
 }
 
-static void add_paths(builder_t *builder, const plait_ep_t *ep, const plait_selection_t *selection)
+/* Also to a peer that seems to be on this host, since clones of one machine all seem so. */
+static void add_routes(builder_t *builder, plait_path_t path, const plait_peer_t *peer)
 {
-    const plait_iface_t *same_host = NULL;
+    plait_uct_device_t remote;
+    plait_offer_t offer;
 
-    for (unsigned slot = 0; slot < selection->config.lane_count; slot++) {
-        plait_iface_t *iface = plait_iface_find(ep->worker, selection->lanes[slot].transport);
+    plait_peer_offer(peer, &offer);
+    plait_bytes_t devices = plait_offer_transport(&offer, path.iface->component->name)->devices;
 
-        if ((selection->lanes[slot].roles & PLAIT_LANE_ROUTED) == 0) {
-            const plait_uct_device_t *remote = &selection->ends[slot].remote;
+    for (unsigned i = 0, links = 0; i < PLAIT_UCT_MAX_DEVICES; i++) {
+        path.remote = (uint16_t)(devices.data - peer->offer);
+        if (!plait_offer_next_device(&devices, &remote)) {
+            break;
+        }
+        if (!is_link_only(&remote) && !is_host_only(&remote)) {
+            add_path(builder, path);
+        } else if (is_link_only(&remote) && links++ < MAX_LINKS) {
+            add_links(builder, path);
+        }
+    }
+}
 
-            add_path(builder, (plait_path_t){
-                                  .iface = iface,
-                                  .local = offered_device(iface, selection->ends[slot].local_index),
-                                  .remote = *remote,
-                                  .slot = slot});
-            same_host = is_host_only(remote) ? iface : NULL;
-        } else if (iface != same_host && leaves_host(iface)) {
-            add_routes(builder, iface, ep->peer, slot);
+static void add_paths(builder_t *builder, const plait_ep_t *ep)
+{
+    for (unsigned slot = 0; ep->origin != PLAIT_EP_SELF && slot < ep->config->lane_count; slot++) {
+        const plait_lane_config_t *lane = &ep->config->lanes[slot];
+        plait_path_t path = {.iface = plait_iface_find(ep->worker, lane->transport),
+                             .trust = PLAIT_TRUST_NONE,
+                             .slot = (uint8_t)slot};
+
+        if ((lane->roles & PLAIT_LANE_ROUTED) == 0) {
+            path.local = offered_device(path.iface, ep->peer->ends[slot].local);
+            path.remote = ep->peer->ends[slot].remote;
+            path.host_only = is_host_only(path.local);
+            add_path(builder, path);
+        } else if (leaves_host(path.iface)) {
+            add_routes(builder, path, ep->peer);
         }
     }
     if (ep->origin == PLAIT_EP_CLIENT) {
-        add_path(builder, (plait_path_t){.slot = PLAIT_SLOT_NONE});
+        add_path(builder, (plait_path_t){.trust = PLAIT_TRUST_NONE, .slot = PLAIT_SLOT_NONE});
     }
 }
 
 bool plait_paths_build(plait_session_t *session)
 {
-    const plait_ep_t *ep = session->ep;
-    plait_selection_t selection;
     builder_t builder = {0};
 
-    selection.config.lane_count = 0;
-    if (ep->peer != NULL && ep->origin != PLAIT_EP_SELF) {
-        plait_lanes_select(ep->worker, ep->peer, &selection);
-    }
-    add_paths(&builder, ep, &selection);
+    add_paths(&builder, session->ep);
     plait_paths_t *paths = calloc(1, sizeof *paths + builder.count * sizeof *paths->items);
 
     if (paths == NULL) {
         return false;
     }
     builder = (builder_t){.items = paths->items};
-    add_paths(&builder, ep, &selection);
+    add_paths(&builder, session->ep);
     paths->count = builder.count;
     plait_paths_free(session);
     session->paths = paths;
@@ -144,7 +157,7 @@ static uint64_t back_off(const plait_session_t *session, const plait_path_t *pat
     if (plait_session_healthy(session) == 0) {
         return plait_min(doubled, 200 * PLAIT_MS);
     }
-    return path->trust == PLAIT_TRUST_NONE && path->failures > HOPELESS_FAILURES
+    return path->trust <= PLAIT_TRUST_NONE && path->failures > HOPELESS_FAILURES
                ? 30 * PLAIT_SECOND
                : plait_min(10 * doubled, PLAIT_SECOND);
 }
@@ -160,6 +173,19 @@ static uint64_t next_incarnation(plait_session_t *session)
     return session->incarnation;
 }
 
+plait_uct_device_t plait_path_remote(const plait_session_t *session, const plait_path_t *path)
+{
+    const plait_peer_t *peer = session->ep->peer;
+    plait_uct_device_t device = {.name = ""};
+
+    if (path->iface != NULL) {
+        plait_bytes_t rest = {peer->offer + path->remote, peer->offer_length - path->remote};
+
+        plait_offer_next_device(&rest, &device);
+    }
+    return device;
+}
+
 void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
 {
     plait_iface_t *iface = path->iface != NULL ? path->iface : session->cm->iface;
@@ -167,6 +193,7 @@ void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
     plait_lane_t *lane = plait_lane_create(iface, PLAIT_LANE_DIALLING);
     plait_uct_reason_t reason = {""};
     plait_uct_lane_t *uct = NULL;
+    const plait_uct_device_t remote = plait_path_remote(session, path);
 
     path->tried_at = now;
     if (lane == NULL) {
@@ -179,9 +206,9 @@ void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
     lane->slot = path->slot;
     lane->dial.incarnation = next_incarnation(session);
     plait_list_append(&session->joining, &lane->link);
-    plait_status_t status =
-        path->iface != NULL ? ops->connect(iface->uct, path->local, &path->remote, &uct, &reason)
-                            : ops->dial(iface->uct, &session->cm->remote, &uct, &reason);
+    plait_status_t status = path->iface != NULL
+                                ? ops->connect(iface->uct, path->local, &remote, &uct, &reason)
+                                : ops->dial(iface->uct, &session->cm->remote, &uct, &reason);
 
     if (status == PLAIT_OK) {
         plait_lane_bind(lane, uct);
@@ -210,9 +237,27 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
         session->cm->iface = next_cm;
         return;
     }
+    if (why == PLAIT_ERR_REFUSED && path->trust == PLAIT_TRUST_INBOUND &&
+        plait_session_healthy(session) != 0) {
+        path->trust = PLAIT_TRUST_BARRED;
+        session->paths->barred_at = plait_clock();
+    }
     set_verdict(path, why, reason);
     path->failures++;
     path->next_try = plait_max(path->tried_at + back_off(session, path), plait_clock() + PLAIT_MS);
+}
+
+static bool is_route_of(const plait_path_t *path, const plait_lane_t *lane)
+{
+    if (path->iface == NULL || path->slot != lane->slot) {
+        return false;
+    }
+    if ((lane->session->ep->config->lanes[lane->slot].roles & PLAIT_LANE_ROUTED) == 0) {
+        return true;
+    }
+    return lane->dial.route == PLAIT_ROUTE_PLAIN &&
+           strcmp(plait_path_remote(lane->session, path).name, lane->remote_device) == 0 &&
+           (path->local == NULL || strcmp(path->local->name, lane->uct->device) == 0);
 }
 
 void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane)
@@ -222,12 +267,9 @@ void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane)
 
     for (unsigned i = 0; i < paths->count; i++) {
         plait_path_t *path = &paths->items[i];
-        bool same_route =
-            path->iface != NULL && path->slot == lane->slot &&
-            (path->local != NULL || (lane->dial.route == PLAIT_ROUTE_PLAIN &&
-                                     strcmp(path->remote.name, lane->remote_device) == 0));
+        bool same_route = is_route_of(path, lane);
 
-        if (path == lane->path || (same_route && is_host_only(&path->remote))) {
+        if (path == lane->path || (same_route && path->host_only)) {
             path->trust = PLAIT_TRUST_CONFIRMED;
         } else if (same_route && path->trust == PLAIT_TRUST_NONE) {
             path->trust = PLAIT_TRUST_INBOUND;
@@ -236,6 +278,48 @@ void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane)
             path->next_try = plait_max(path->next_try, now + HEAD_START_NS);
         }
     }
+}
+
+/* The path to probe: one that the peer has dialled, unless another is known to lead back. */
+static plait_path_t *doubtful_path(plait_paths_t *paths)
+{
+    plait_path_t *doubtful = NULL;
+
+    for (unsigned i = paths->count; i-- > 0;) {
+        if (paths->items[i].trust == PLAIT_TRUST_CONFIRMED) {
+            return NULL;
+        }
+        doubtful = paths->items[i].trust == PLAIT_TRUST_INBOUND ? &paths->items[i] : doubtful;
+    }
+    return doubtful;
+}
+
+uint64_t plait_paths_probe(plait_session_t *session, uint64_t now)
+{
+    plait_paths_t *paths = session->paths;
+    plait_path_t *path = paths->probe;
+
+    if (path != NULL && path->dial != NULL && path->dial->state != PLAIT_LANE_DIALLING) {
+        plait_lane_close(path->dial, false);
+    }
+    if (path != NULL && path->dial == NULL) {
+        paths->probe = NULL;
+        paths->probed |= path->trust != PLAIT_TRUST_BARRED;
+    }
+    if (paths->probe == NULL) {
+        path = paths->probed ? NULL : doubtful_path(paths);
+        if (path == NULL) {
+            return PLAIT_NEVER;
+        }
+        if (now < path->next_try) {
+            return path->next_try;
+        }
+        paths->probe = path;
+        if (path->dial == NULL) {
+            plait_path_dial(session, path, now);
+        }
+    }
+    return now + PROBE_NS;
 }
 
 void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_status_t why)
@@ -249,6 +333,9 @@ void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_
         plait_path_t *path = &paths->items[i];
         bool its_own = path == lane->path || path->slot == lane->slot;
 
+        if (path->trust == PLAIT_TRUST_BARRED && now - paths->barred_at < EXIT_NS) {
+            path->trust = PLAIT_TRUST_INBOUND;
+        }
         if (its_own) {
             path->failures = steady ? 0 : path->failures + (why != PLAIT_OK);
         }
@@ -260,112 +347,5 @@ void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_
         }
     }
     paths->refused_at = 0;
-}
-
-/* Whether trying again soon could give another answer. */
-static bool is_final(plait_status_t verdict)
-{
-    return verdict != PLAIT_OK && verdict != PLAIT_ERR_RESET && verdict != PLAIT_ERR_TIMED_OUT &&
-           verdict != PLAIT_ERR_BUSY && verdict != PLAIT_ERR_LIMIT &&
-           verdict != PLAIT_ERR_NO_MEMORY;
-}
-
-static bool is_absence(plait_status_t verdict)
-{
-    return verdict == PLAIT_ERR_REFUSED || verdict == PLAIT_ERR_RESTARTED;
-}
-
-/* What the most trusted paths say. */
-typedef struct tally {
-    plait_trust_t trust;
-    bool all_final;
-    bool all_absent;
-    bool some_absent;
-    bool absent_here; /* on this host, where no firewall or twin address can mislead */
-    plait_status_t cause;
-} tally_t;
-
-static unsigned weight(plait_status_t verdict)
-{
-    return verdict == PLAIT_ERR_RESTARTED ? 3
-           : verdict == PLAIT_ERR_VERSION ? 2
-                                          : verdict == PLAIT_ERR_REFUSED;
-}
-
-static tally_t count_verdicts(const plait_paths_t *paths, plait_trust_t least)
-{
-    tally_t tally = {.all_final = true, .all_absent = true, .cause = PLAIT_ERR_UNREACHABLE};
-
-    for (unsigned i = 0; i < paths->count; i++) {
-        const plait_path_t *path = &paths->items[i];
-
-        if (path->trust >= least) {
-            tally.trust = path->trust > tally.trust ? path->trust : tally.trust;
-            tally.all_final &= is_final(path->verdict);
-            tally.all_absent &= is_absence(path->verdict);
-            tally.some_absent |= is_absence(path->verdict);
-            tally.absent_here |= is_absence(path->verdict) && is_host_only(&path->remote);
-            tally.cause = weight(path->verdict) > weight(tally.cause) ? path->verdict : tally.cause;
-        }
-    }
-    return tally;
-}
-
-plait_status_t plait_paths_judge(plait_session_t *session, uint64_t now)
-{
-    const plait_ep_t *ep = session->ep;
-    plait_paths_t *paths = session->paths;
-    tally_t all = count_verdicts(paths, PLAIT_TRUST_NONE);
-    tally_t best = count_verdicts(paths, all.trust);
-    bool gone =
-        best.trust == PLAIT_TRUST_CONFIRMED ? best.all_absent : all.all_final && all.absent_here;
-
-    if (best.trust == PLAIT_TRUST_INBOUND && best.all_final && best.some_absent) {
-        paths->refused_at = paths->refused_at != 0 ? paths->refused_at : now;
-        gone |= now - paths->refused_at >= INBOUND_GRACE_NS;
-    }
-    if (gone && (session->state == PLAIT_SESSION_JOINED || session->answered ||
-                 ep->origin == PLAIT_EP_SERVER)) {
-        return best.cause == PLAIT_ERR_RESTARTED ? best.cause : PLAIT_ERR_RESET;
-    }
-    /* A peer that has never been reached gets no time to come back, unless it is dialling. */
-    bool initiator = ep->origin == PLAIT_EP_CLIENT || (ep->addressed && !session->answered);
-
-    return gone || (initiator && !paths->had_lane && all.all_final) ? all.cause : PLAIT_OK;
-}
-
-static const char *headline(plait_status_t status)
-{
-    switch (status) {
-    case PLAIT_ERR_RESET:
-        return "it has died";
-    case PLAIT_ERR_RESTARTED:
-        return "another worker has taken its place; get its new address";
-    case PLAIT_ERR_REFUSED:
-        return "nothing listens there; check that it is running";
-    case PLAIT_ERR_TIMED_OUT:
-        return "no answer within PLAIT_PEER_TIMEOUT";
-    default:
-        return "no path leads to it";
-    }
-}
-
-void plait_paths_give_up(plait_session_t *session, plait_status_t status)
-{
-    const plait_paths_t *paths = session->paths;
-    char lines[VERDICTS_SIZE];
-    plait_text_t text = plait_text(lines, sizeof lines);
-
-    for (unsigned i = 0; i < paths->count; i++) {
-        const plait_path_t *path = &paths->items[i];
-        const plait_iface_t *iface = path->iface != NULL ? path->iface : session->cm->iface;
-
-        plait_text_add(&text, "\n  %-9s %s%s%s", iface->component->name, path->remote.name,
-                       path->iface != NULL ? ": " : "",
-                       path->reason != NULL ? path->reason : "no answer");
-    }
-    if (paths->count == 0 && session->ep->peer != NULL && status == PLAIT_ERR_UNREACHABLE) {
-        plait_lanes_explain(session->worker, session->ep->peer, &text);
-    }
-    plait_session_end(session, status, "%s%s", headline(status), lines);
+    paths->probe = NULL;
 }

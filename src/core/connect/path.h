@@ -6,8 +6,9 @@
 
 /* How sure it is that a path leads to the peer, and so that a refusal there means its death. */
 typedef enum plait_trust {
+    PLAIT_TRUST_BARRED, /* it was refused while the peer lived, so a firewall bars it */
     PLAIT_TRUST_NONE,
-    PLAIT_TRUST_INBOUND, /* only the peer has dialled it; a firewall may bar the way back */
+    PLAIT_TRUST_INBOUND, /* only the peer has dialled it */
     PLAIT_TRUST_CONFIRMED
 } plait_trust_t;
 
@@ -15,15 +16,16 @@ typedef enum plait_trust {
 typedef struct plait_path {
     plait_iface_t *iface;            /* NULL through the session's CM */
     const plait_uct_device_t *local; /* NULL for any route */
-    plait_uct_device_t remote;       /* unused through a CM */
-    unsigned slot;                   /* PLAIT_SLOT_NONE through a CM */
     plait_lane_t *dial;
-    plait_trust_t trust;
-    unsigned failures;
     uint64_t tried_at;
     uint64_t next_try;
-    plait_status_t verdict; /* of the last dial since a lane was live */
     char *reason;
+    plait_status_t verdict; /* of the last dial since a lane was live */
+    unsigned failures;
+    plait_trust_t trust;
+    uint16_t remote; /* where the device starts in the peer's offer */
+    uint8_t slot;    /* PLAIT_SLOT_NONE through a CM */
+    bool host_only;
 } plait_path_t;
 
 typedef struct plait_paths {
@@ -31,12 +33,17 @@ typedef struct plait_paths {
     uint64_t checked_at;  /* when that was last counted */
     uint64_t due_at;      /* and when it was meant to be next */
     uint64_t refused_at;  /* when all inbound paths were first seen refusing */
+    uint64_t barred_at;   /* when a path was last found barred */
     uint64_t next_launch; /* staggers a race */
+    plait_path_t *probe;  /* whose dial only asks whether the way back is open */
     bool last_chance;
     bool had_lane;
+    bool probed;
     unsigned count;
     plait_path_t items[]; /* best first; a client's CM comes last */
 } plait_paths_t;
+
+/* path.c */
 
 /* Makes the session's paths anew for its configuration. No dial may be in flight. */
 bool plait_paths_build(plait_session_t *session);
@@ -44,6 +51,9 @@ void plait_paths_free(plait_session_t *session);
 
 /* The listener's port does not lead to the worker that accepted. */
 void plait_paths_drop_cm(plait_session_t *session);
+
+/* The device that it leads to, which is all zero through a CM. */
+plait_uct_device_t plait_path_remote(const plait_session_t *session, const plait_path_t *path);
 void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now);
 void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_status_t why,
                        const char *reason);
@@ -51,6 +61,12 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
 /* A lane has finished its handshake; a live lane is gone. */
 void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane);
 void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_status_t why);
+
+/* While a lane is healthy, tries once whether the way by which the peer came leads back to it.
+ * Returns when to be called again. */
+uint64_t plait_paths_probe(plait_session_t *session, uint64_t now);
+
+/* verdict.c */
 
 /* What the dials say of a peer with no live lane: PLAIT_OK while there is hope. */
 plait_status_t plait_paths_judge(plait_session_t *session, uint64_t now);

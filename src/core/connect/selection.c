@@ -8,6 +8,7 @@
 typedef struct devices {
     unsigned count;
     plait_uct_device_t items[PLAIT_UCT_MAX_DEVICES];
+    const uint8_t *starts[PLAIT_UCT_MAX_DEVICES]; /* in the offer */
     bool taken[PLAIT_UCT_MAX_DEVICES];
 } devices_t;
 
@@ -15,6 +16,7 @@ typedef struct devices {
  * lower id, whichever side does the walking, so that both find the same pairs. */
 typedef struct pairing {
     const plait_offered_transport_t *ours;
+    const uint8_t *their_offer;
     bool we_lead;
     devices_t local;
     devices_t remote;
@@ -24,10 +26,12 @@ static void read_devices(const plait_offered_transport_t *transport, devices_t *
 {
     plait_bytes_t fields = transport->devices;
 
-    devices->count = 0;
-    while (devices->count < PLAIT_UCT_MAX_DEVICES &&
-           plait_offer_next_device(&fields, &devices->items[devices->count])) {
-        devices->taken[devices->count++] = false;
+    for (devices->count = 0; devices->count < PLAIT_UCT_MAX_DEVICES; devices->count++) {
+        devices->starts[devices->count] = fields.data;
+        devices->taken[devices->count] = false;
+        if (!plait_offer_next_device(&fields, &devices->items[devices->count])) {
+            break;
+        }
     }
 }
 
@@ -41,7 +45,10 @@ static void take_name(devices_t *devices, const char *name)
 static plait_lane_config_t *add_lane(plait_selection_t *selection, const pairing_t *pairing,
                                      uint32_t roles)
 {
-    plait_lane_config_t *lane = &selection->lanes[selection->config.lane_count++];
+    unsigned slot = selection->config.lane_count++;
+    plait_lane_config_t *lane = &selection->lanes[slot];
+
+    selection->ends[slot] = (plait_lane_ends_t){0};
 
     *lane = (plait_lane_config_t){.roles = roles};
     memcpy(lane->transport, pairing->ours->name, sizeof lane->transport);
@@ -49,19 +56,20 @@ static plait_lane_config_t *add_lane(plait_selection_t *selection, const pairing
 }
 
 static void add_pair(plait_selection_t *selection, pairing_t *pairing, unsigned local_index,
-                     unsigned remote_index)
+                     unsigned remote_index, uint32_t roles)
 {
     const plait_uct_device_t *local = &pairing->local.items[local_index];
     const plait_uct_device_t *remote = &pairing->remote.items[remote_index];
     unsigned slot = selection->config.lane_count;
     plait_lane_config_t *lane =
-        add_lane(selection, pairing, pairing->ours->facts.local != 0 ? PLAIT_LANE_LOCAL : 0);
+        add_lane(selection, pairing, pairing->ours->facts.local != 0 ? PLAIT_LANE_LOCAL : roles);
 
     memcpy(lane->local_device, local->name, sizeof lane->local_device);
     memcpy(lane->remote_device, remote->name, sizeof lane->remote_device);
     lane->bandwidth_mbps = (uint32_t)plait_min(local->bandwidth_mbps, remote->bandwidth_mbps);
-    selection->ends[slot].local_index = local_index;
-    selection->ends[slot].remote = *remote;
+    selection->ends[slot].local = (uint16_t)local_index;
+    selection->ends[slot].remote =
+        (uint16_t)(pairing->remote.starts[remote_index] - pairing->their_offer);
     take_name(&pairing->local, local->name);
     take_name(&pairing->remote, remote->name);
 }
@@ -81,7 +89,7 @@ static void add_pairs(plait_selection_t *selection, pairing_t *pairing, uint8_t 
             if (!lead->taken[i] && !follow->taken[j] && a->network == b->network &&
                 (a->flags & PLAIT_UCT_DEVICE_HOST_ONLY) == host_only &&
                 (b->flags & PLAIT_UCT_DEVICE_HOST_ONLY) == host_only) {
-                add_pair(selection, pairing, pairing->we_lead ? i : j, pairing->we_lead ? j : i);
+                add_pair(selection, pairing, pairing->we_lead ? i : j, pairing->we_lead ? j : i, 0);
             }
         }
     }
@@ -100,6 +108,67 @@ static void add_transport(plait_selection_t *selection, pairing_t *pairing, unsi
         add_pairs(selection, pairing, 0, limit);
     }
     add_lane(selection, pairing, PLAIT_LANE_ROUTED);
+}
+
+/* Whether two devices could have a lane and have none, in a transport that leaves the host. */
+static bool lacks_lane(const plait_selection_t *selection, const pairing_t *pairing,
+                       const plait_uct_device_t *local, const plait_uct_device_t *remote)
+{
+    for (unsigned slot = 0; slot < selection->config.lane_count; slot++) {
+        const plait_lane_config_t *lane = &selection->lanes[slot];
+
+        if (strcmp(lane->transport, pairing->ours->name) == 0 &&
+            (lane->roles & PLAIT_LANE_ROUTED) == 0 &&
+            ((pairing->local.items[selection->ends[slot].local].flags &
+              PLAIT_UCT_DEVICE_HOST_ONLY) != 0 ||
+             (strcmp(lane->local_device, local->name) == 0 &&
+              strcmp(lane->remote_device, remote->name) == 0))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* All other pairs on a common network, so that each end can use the NIC nearest to its GPU. They go
+ * by diagonals, which shares the slots evenly among devices when they run out. */
+static void add_cross_pairs(plait_selection_t *selection, pairing_t *pairing)
+{
+    const devices_t *lead = pairing->we_lead ? &pairing->local : &pairing->remote;
+    const devices_t *follow = pairing->we_lead ? &pairing->remote : &pairing->local;
+
+    for (unsigned step = 0;
+         step < lead->count * follow->count && selection->config.lane_count < PLAIT_MAX_LANES;
+         step++) {
+        unsigned i = step % lead->count;
+        unsigned j = (i + step / lead->count) % follow->count;
+        unsigned here = pairing->we_lead ? i : j;
+        unsigned there = pairing->we_lead ? j : i;
+        const plait_uct_device_t *local = &pairing->local.items[here];
+        const plait_uct_device_t *remote = &pairing->remote.items[there];
+
+        if (local->network == remote->network &&
+            ((local->flags | remote->flags) &
+             (PLAIT_UCT_DEVICE_HOST_ONLY | PLAIT_UCT_DEVICE_LINK_ONLY)) == 0 &&
+            lacks_lane(selection, pairing, local, remote)) {
+            add_pair(selection, pairing, here, there, PLAIT_LANE_CROSS);
+        }
+    }
+}
+
+/* Each network transport has one routed lane, and those are in order. */
+static void add_cross_lanes(plait_selection_t *selection, pairing_t *pairing,
+                            const plait_offer_t *ours, const plait_offer_t *theirs)
+{
+    for (unsigned slot = 0; slot < selection->config.lane_count; slot++) {
+        const plait_lane_config_t *lane = &selection->lanes[slot];
+
+        if ((lane->roles & PLAIT_LANE_ROUTED) != 0) {
+            pairing->ours = plait_offer_transport(ours, lane->transport);
+            read_devices(pairing->ours, &pairing->local);
+            read_devices(plait_offer_transport(theirs, lane->transport), &pairing->remote);
+            add_cross_pairs(selection, pairing);
+        }
+    }
 }
 
 /* The smaller of two wishes, where zero is no wish. */
@@ -123,18 +192,19 @@ static unsigned routed_lanes(const plait_offer_t *lead, const plait_offer_t *fol
     return count;
 }
 
-void plait_lanes_select(const plait_worker_t *worker, const plait_peer_t *peer,
+void plait_lanes_select(const plait_worker_t *worker, plait_bytes_t offer,
                         plait_selection_t *selection)
 {
     plait_offer_t ours;
     plait_offer_t theirs;
-    pairing_t pairing = {.we_lead = worker->id <= peer->id};
+    plait_offer_parse(worker->offer, &ours);
+    plait_offer_parse(offer, &theirs);
+
+    pairing_t pairing = {.their_offer = offer.data, .we_lead = worker->id <= theirs.worker.id};
     const plait_offer_t *lead = pairing.we_lead ? &ours : &theirs;
     const plait_offer_t *follow = pairing.we_lead ? &theirs : &ours;
     plait_ep_config_t *config = &selection->config;
 
-    plait_offer_parse(worker->offer, &ours);
-    plait_peer_offer(peer, &theirs);
     *config = (plait_ep_config_t){.lanes = selection->lanes};
     for (unsigned i = 0; i < lead->transport_count; i++) {
         const char *name = lead->transports[i].name;
@@ -154,6 +224,9 @@ void plait_lanes_select(const plait_worker_t *worker, const plait_peer_t *peer,
                 agree(pairing.ours->facts.eager_limit, remote->facts.eager_limit, PLAIT_FRAGMENT);
         }
     }
+    if (ours.steers || theirs.steers) {
+        add_cross_lanes(selection, &pairing, &ours, &theirs);
+    }
     config->eager_limit =
         agree(ours.worker.eager_limit, theirs.worker.eager_limit, config->eager_limit);
     config->max_lanes =
@@ -169,11 +242,23 @@ static const char *why_not(const plait_offer_t *ours, const plait_offer_t *their
         return entry->reason != NULL ? entry->reason : "it would not open here";
     }
     if (plait_offer_transport(theirs, entry->component) == NULL) {
-        return "the peer does not offer it; run plait_info -d there";
+        return "the peer does not offer it; plait_info -d there says why";
     }
     return local->facts.local != 0
-               ? "the peer is on another host, or in another namespace or account"
+               ? "the peer is on another host, or in another network namespace"
                : "no selected device leads to the peer; check PLAIT_NET_DEVICES on both sides";
+}
+
+static bool is_installed(const plait_registry_t *registry, const char *name)
+{
+    plait_device_info_t entry = {0};
+
+    for (unsigned i = 0; plait_registry_device(registry, i, &entry); i++) {
+        if (strcmp(entry.component, name) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void plait_lanes_explain(const plait_worker_t *worker, const plait_peer_t *peer, plait_text_t *text)
@@ -185,8 +270,18 @@ void plait_lanes_explain(const plait_worker_t *worker, const plait_peer_t *peer,
     plait_offer_parse(worker->offer, &ours);
     plait_peer_offer(peer, &theirs);
     for (unsigned i = 0; plait_registry_device(&worker->context->registry, i, &entry); i++) {
-        if (entry.device == NULL && strcmp(entry.kind, "cm") != 0) {
+        if (entry.device == NULL && strcmp(entry.kind, "cm") != 0 &&
+            strcmp(entry.kind, "memory") != 0) {
             plait_text_add(text, "\n  %-9s %s", entry.component, why_not(&ours, &theirs, &entry));
         }
     }
+    for (unsigned i = 0; i < theirs.transport_count; i++) {
+        if (!is_installed(&worker->context->registry, theirs.transports[i].name)) {
+            plait_text_add(text,
+                           "\n  %-9s the peer offers it, but its module is missing here; install "
+                           "it, or add its folder to PLAIT_PLUGIN_PATH",
+                           theirs.transports[i].name);
+        }
+    }
+    plait_text_add(text, "\n  Both sides need one of them: compare PLAIT_TLS and plait_info -d.");
 }

@@ -234,7 +234,7 @@ static bool pursue(look_t *look, unsigned slot, bool wanted)
     for (unsigned i = 0; i < paths->count; i++) {
         plait_path_t *path = &paths->items[i];
 
-        if (path->slot != slot) {
+        if (path->slot != slot || (path == paths->probe && !wanted)) {
             continue;
         }
         if (path->dial != NULL && !wanted) {
@@ -285,6 +285,7 @@ static void tend(look_t *look)
         }
     }
     pursue(look, PLAIT_SLOT_NONE, false);
+    look_again(look, plait_paths_probe(session, look->now));
 }
 
 /* The peer is alive, and no RDMA path gets to it. The transport cannot tell a firewall that turns
@@ -308,7 +309,8 @@ static void warn_of_slow_path(const plait_session_t *session)
         !__atomic_exchange_n(&best->iface->host.fabric->warned, true, __ATOMIC_RELAXED)) {
         plait_log(&session->worker->settings->log, PLAIT_UCT_LOG_WARN,
                   "RDMA is present but not used: %s to the peer's %s: %s",
-                  best->iface->component->name, best->remote.name, best->reason);
+                  best->iface->component->name, plait_path_remote(session, best).name,
+                  best->reason);
     }
 }
 

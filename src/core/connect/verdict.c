@@ -1,2 +1,118 @@
 /* Verdicts: what the failures of a session's paths prove about its peer. */
 #include "core/connect/connect.h"
+
+#define INBOUND_GRACE_NS (500 * PLAIT_MS) /* for a peer that has closed a lane to redial */
+#define VERDICTS_SIZE 1536
+
+/* Whether trying again soon could give another answer. */
+static bool is_final(plait_status_t verdict)
+{
+    return verdict != PLAIT_OK && verdict != PLAIT_ERR_RESET && verdict != PLAIT_ERR_TIMED_OUT &&
+           verdict != PLAIT_ERR_BUSY && verdict != PLAIT_ERR_LIMIT &&
+           verdict != PLAIT_ERR_NO_MEMORY;
+}
+
+static bool is_absence(plait_status_t verdict)
+{
+    return verdict == PLAIT_ERR_REFUSED || verdict == PLAIT_ERR_RESTARTED;
+}
+
+/* What the most trusted paths say. */
+typedef struct tally {
+    plait_trust_t trust;
+    bool all_final;
+    bool all_absent;
+    bool some_absent;
+    bool absent_here; /* on this host, where no firewall or twin address can mislead */
+    plait_status_t cause;
+} tally_t;
+
+static unsigned weight(plait_status_t verdict)
+{
+    return verdict == PLAIT_ERR_RESTARTED ? 3
+           : verdict == PLAIT_ERR_VERSION ? 2
+                                          : verdict == PLAIT_ERR_REFUSED;
+}
+
+static tally_t count_verdicts(const plait_paths_t *paths, plait_trust_t least)
+{
+    tally_t tally = {.all_final = true, .all_absent = true, .cause = PLAIT_ERR_UNREACHABLE};
+
+    for (unsigned i = 0; i < paths->count; i++) {
+        const plait_path_t *path = &paths->items[i];
+
+        if (path->trust >= least) {
+            tally.trust = path->trust > tally.trust ? path->trust : tally.trust;
+            tally.all_final &= is_final(path->verdict);
+            tally.all_absent &= is_absence(path->verdict);
+            tally.some_absent |= is_absence(path->verdict);
+            tally.absent_here |= is_absence(path->verdict) && path->host_only;
+            tally.cause = weight(path->verdict) > weight(tally.cause) ? path->verdict : tally.cause;
+        }
+    }
+    return tally;
+}
+
+plait_status_t plait_paths_judge(plait_session_t *session, uint64_t now)
+{
+    const plait_ep_t *ep = session->ep;
+    plait_paths_t *paths = session->paths;
+    tally_t all = count_verdicts(paths, PLAIT_TRUST_BARRED);
+    tally_t best = count_verdicts(paths, all.trust);
+    bool gone =
+        best.trust == PLAIT_TRUST_CONFIRMED ? best.all_absent : all.all_final && all.absent_here;
+
+    if (best.trust == PLAIT_TRUST_INBOUND && best.all_final && best.some_absent) {
+        paths->refused_at = paths->refused_at != 0 ? paths->refused_at : now;
+        gone |= now - paths->refused_at >= INBOUND_GRACE_NS;
+    }
+    if (gone && (session->state == PLAIT_SESSION_JOINED || session->answered ||
+                 ep->origin == PLAIT_EP_SERVER)) {
+        return best.cause == PLAIT_ERR_RESTARTED ? best.cause : PLAIT_ERR_RESET;
+    }
+    /* A peer that has never been reached gets no time to come back, unless it is dialling. */
+    bool initiator = ep->origin == PLAIT_EP_CLIENT || (ep->addressed && !session->answered);
+
+    return gone || (initiator && !paths->had_lane && all.all_final) ? all.cause : PLAIT_OK;
+}
+
+static const char *headline(plait_status_t status)
+{
+    switch (status) {
+    case PLAIT_ERR_RESET:
+        return "it has died";
+    case PLAIT_ERR_RESTARTED:
+        return "another worker has taken its place; get its new address";
+    case PLAIT_ERR_REFUSED:
+        return "nothing listens there; check that it is running";
+    case PLAIT_ERR_TIMED_OUT:
+        return "no answer within PLAIT_PEER_TIMEOUT; check the links and firewalls on the way";
+    case PLAIT_ERR_LIMIT:
+        return "a limit of this process kept it from dialling";
+    default:
+        return "no path leads to it";
+    }
+}
+
+void plait_paths_give_up(plait_session_t *session, plait_status_t status)
+{
+    const plait_paths_t *paths = session->paths;
+    char lines[VERDICTS_SIZE];
+    plait_text_t text = plait_text(lines, sizeof lines);
+
+    for (unsigned i = 0; i < paths->count; i++) {
+        const plait_path_t *path = &paths->items[i];
+        const plait_iface_t *iface = path->iface != NULL ? path->iface : session->cm->iface;
+
+        if (status == PLAIT_ERR_TIMED_OUT && path->verdict == PLAIT_ERR_LIMIT) {
+            status = PLAIT_ERR_LIMIT;
+        }
+        plait_text_add(&text, "\n  %-9s %s%s%s", iface->component->name,
+                       plait_path_remote(session, path).name, path->iface != NULL ? ": " : "",
+                       path->reason != NULL ? path->reason : "no answer");
+    }
+    if (paths->count == 0 && session->ep->peer != NULL && status == PLAIT_ERR_UNREACHABLE) {
+        plait_lanes_explain(session->worker, session->ep->peer, &text);
+    }
+    plait_session_end(session, status, "%s%s", headline(status), lines);
+}

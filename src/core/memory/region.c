@@ -53,6 +53,10 @@ static plait_status_t allocate(plait_region_t *region, const plait_uct_component
     }
     plait_status_t status = sharer->ops.allocate(fixed, length, &region->shared, &reason);
 
+    /* The system forbids shared memory, and peers reach private memory through their lanes. */
+    if (status == PLAIT_ERR_SYSTEM) {
+        return allocate_private(region, fixed, length);
+    }
     if (status != PLAIT_OK) {
         return plait_fail(status, "cannot allocate %zu bytes: %s", length, reason.text);
     }
@@ -220,7 +224,7 @@ plait_status_t plait_region_map(plait_context_t *context, const plait_region_par
 
 void plait_region_unmap(plait_region_t *region)
 {
-    if (region == NULL) {
+    if (region == NULL || plait_context_is_inherited(region->context)) {
         return;
     }
     pthread_rwlock_wrlock(&region->context->region_lock);

@@ -81,6 +81,10 @@ bool plait_close_on_bye(plait_session_t *session, const plait_frame_t *frame, pl
 
 void plait_close_abandon(plait_session_t *session)
 {
+    /* Or it could yet join while the worker lingers, and confirm what nobody will receive. */
+    if (session->state == PLAIT_SESSION_CONNECTING && session->worker->closing) {
+        plait_session_end(session, PLAIT_ERR_CANCELED, "its worker was destroyed");
+    }
     if (session->state != PLAIT_SESSION_JOINED || session->sending == PLAIT_SENDING_ABANDONED) {
         return;
     }
@@ -139,6 +143,9 @@ plait_status_t plait_ep_close(plait_ep_t *ep, const plait_op_params_t *params, p
     params = plait_op_params(params, &storage);
     if (params == NULL) {
         return plait_op_end(op, NULL, PLAIT_ERR_INVALID, 0);
+    }
+    if (plait_context_is_inherited(worker->context)) {
+        return plait_op_end(op, params, PLAIT_OK, 0);
     }
     plait_worker_enter(worker);
     if (ep->hold != PLAIT_EP_HELD) {

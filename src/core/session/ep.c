@@ -145,6 +145,7 @@ plait_status_t plait_ep_outlet(plait_ep_t *ep, plait_session_t **session)
     if ((*session)->sending != PLAIT_SENDING_OPEN) {
         return plait_fail(PLAIT_ERR_CLOSED, "the endpoint is closed");
     }
+    plait_session_stir(*session);
     return PLAIT_OK;
 }
 

@@ -247,6 +247,19 @@ plait_status_t plait_ep_flush(plait_ep_t *ep, const plait_op_params_t *params, p
     return status;
 }
 
+/* Takes the session off the worker's list if no flush or fence would find anything in it. */
+static plait_session_t *review(plait_list_t *link)
+{
+    plait_session_t *session = plait_container_of(link, plait_session_t, unflushed_link);
+
+    if (session->fault == PLAIT_OK && (session->state == PLAIT_SESSION_ENDED
+                                           ? !session->lost_work
+                                           : session->outgoing == 0 && is_settled(session, 0))) {
+        plait_list_remove(link);
+    }
+    return session;
+}
+
 static plait_status_t flush_worker(plait_worker_t *worker, const plait_op_params_t *params,
                                    plait_op_t *op)
 {
@@ -259,8 +272,8 @@ static plait_status_t flush_worker(plait_worker_t *worker, const plait_op_params
         note_outcome(parent, worker->loss, false);
         worker->loss = PLAIT_OK;
     }
-    plait_list_for_each (link, &worker->sessions) {
-        plait_session_t *session = plait_container_of(link, plait_session_t, link);
+    plait_list_for_each (link, &worker->unflushed) {
+        plait_session_t *session = review(link);
         /* An endpoint that failed earlier spoils only the first flush after it lost something. */
         plait_status_t status = session->state == PLAIT_SESSION_ENDED
                                     ? take_loss(session, params->flags)
@@ -323,9 +336,9 @@ plait_status_t plait_worker_fence(plait_worker_t *worker)
     plait_status_t status = PLAIT_OK;
 
     plait_worker_enter(worker);
-    plait_list_for_each (link, &worker->sessions) {
+    plait_list_for_each (link, &worker->unflushed) {
         if (status == PLAIT_OK) {
-            status = fence_session(plait_container_of(link, plait_session_t, link));
+            status = fence_session(review(link));
         }
     }
     plait_worker_leave(worker);

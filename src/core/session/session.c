@@ -44,6 +44,7 @@ plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t stat
         return NULL;
     }
     plait_list_append(&worker->sessions, &session->link);
+    plait_list_append(&worker->unflushed, &session->unflushed_link);
     ep->session = session;
     ep->refs++;
     return session;
@@ -186,6 +187,7 @@ void plait_session_end(plait_session_t *session, plait_status_t status, const ch
     close_lanes(session, status == PLAIT_ERR_CLOSED || status == PLAIT_ERR_CANCELED);
     plait_records_discard(session);
     end_tasks(session, status);
+    plait_session_stir(session);
     plait_credit_revoke(session);
     plait_ep_report_error(session->ep);
     plait_worker_rouse(worker);
@@ -230,6 +232,7 @@ void plait_session_free(plait_session_t *session)
         plait_session_count(session, &worker->ifaces[i], &worker->ifaces[i].past);
     }
     plait_list_remove(&session->link);
+    plait_list_remove(&session->unflushed_link);
     free(session->slots);
     free(session->cm);
     free(session->reason);

@@ -75,6 +75,7 @@ struct plait_session {
     plait_records_t records;
     plait_credit_t credit[PLAIT_ACCOUNTS];
     plait_list_t awake_link;
+    plait_list_t unflushed_link;
 
     plait_list_t tasks[PLAIT_SESSION_STAGES];
     unsigned outgoing;        /* tasks of the kinds that pass through the queue */
@@ -156,15 +157,26 @@ static inline void plait_session_wake(plait_session_t *session)
     }
 }
 
-/* The session, if a new operation would overtake nothing by numbering its record at once. */
+/* Has the worker's next flush or fence look at the session. */
+static inline void plait_session_stir(plait_session_t *session)
+{
+    if (plait_unlikely(plait_list_empty(&session->unflushed_link))) {
+        plait_list_append(&session->worker->unflushed, &session->unflushed_link);
+    }
+}
+
+/* The session, if a new operation would overtake nothing by numbering its record at once. Every
+ * post comes through here or through plait_ep_outlet(). */
 static inline plait_session_t *plait_ep_clear_way(const plait_ep_t *ep)
 {
     plait_session_t *session = ep->session;
 
-    return session != NULL && session->sending == PLAIT_SENDING_OPEN &&
-                   plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED])
-               ? session
-               : NULL;
+    if (session == NULL || session->sending != PLAIT_SENDING_OPEN ||
+        !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED])) {
+        return NULL;
+    }
+    plait_session_stir(session);
+    return session;
 }
 
 /* ep.c */

@@ -35,6 +35,7 @@ static void init_containers(plait_worker_t *worker)
                              &worker->held_messages,
                              &worker->eps,
                              &worker->sessions,
+                             &worker->unflushed,
                              &worker->peers,
                              &worker->configs,
                              &worker->listeners,
@@ -97,6 +98,9 @@ plait_status_t plait_worker_create(plait_context_t *context,
 
     if (status != PLAIT_OK) {
         return status;
+    }
+    if (plait_context_is_inherited(context)) {
+        return plait_fail(PLAIT_ERR_INVALID, "a forked child needs a context of its own");
     }
     if (params.thread_mode > PLAIT_THREAD_MULTI) {
         return plait_fail(PLAIT_ERR_INVALID, "%d is not a thread mode", (int)params.thread_mode);
@@ -195,7 +199,7 @@ static void free_letters(plait_list_t *list)
 
 void plait_worker_destroy(plait_worker_t *worker)
 {
-    if (worker == NULL) {
+    if (worker == NULL || plait_context_is_inherited(worker->context)) {
         return;
     }
     plait_thread_stop(worker);
