@@ -13,7 +13,7 @@ libplait_verbs_la_SOURCES = \
 	src/plugins/verbs/station.c \
 	src/plugins/verbs/verbs.h
 libplait_verbs_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
-libplait_verbs_la_LIBADD = libplait_socket.la $(VERBS_LIBS)
+libplait_verbs_la_LIBADD = $(VERBS_LIBS)
 
 # rdma-core keeps its devices and drivers for good, so it must not be unloaded.
 VERBS_MODULE_LDFLAGS = $(MODULE_LDFLAGS) -Wl,-z,nodelete
@@ -28,7 +28,7 @@ plait_plait_rc_verbs_la_SOURCES = \
 	src/plugins/verbs/rc_verbs.c
 plait_plait_rc_verbs_la_CPPFLAGS = $(libplait_verbs_la_CPPFLAGS)
 plait_plait_rc_verbs_la_LDFLAGS = $(VERBS_MODULE_LDFLAGS)
-plait_plait_rc_verbs_la_LIBADD = libplait_verbs.la
+plait_plait_rc_verbs_la_LIBADD = libplait_verbs.la libplait_socket.la
 
 plugin_LTLIBRARIES += plait/plait_rdmacm.la
 plait_plait_rdmacm_la_SOURCES = \
@@ -37,4 +37,4 @@ plait_plait_rdmacm_la_SOURCES = \
 	src/plugins/verbs/rdmacm.h
 plait_plait_rdmacm_la_CPPFLAGS = $(libplait_verbs_la_CPPFLAGS)
 plait_plait_rdmacm_la_LDFLAGS = $(VERBS_MODULE_LDFLAGS)
-plait_plait_rdmacm_la_LIBADD = libplait_verbs.la
+plait_plait_rdmacm_la_LIBADD = libplait_verbs.la libplait_socket.la

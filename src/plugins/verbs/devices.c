@@ -53,7 +53,7 @@ static entry_t *add_entry(survey_t *survey, const char *name)
 
     *entry = (entry_t){.order = survey->count};
     survey->count += survey->count < MAX_ENTRIES;
-    snprintf(entry->device.name, sizeof(entry->device.name), "%s", name);
+    snprintf(entry->device.name, sizeof(entry->device.name), "%.*s", PLAIT_NAME_SIZE - 1, name);
     return entry;
 }
 
@@ -224,8 +224,13 @@ static void add_device(survey_t *survey, struct ibv_device *device)
 }
 
 /* libibverbs passes over what it has no driver or device file for, without a word. */
-static void add_hidden(survey_t *survey, DIR *folder, struct ibv_device *const *devices, int count)
+static void add_hidden(survey_t *survey, struct ibv_device *const *devices, int count)
 {
+    DIR *folder = opendir("/sys/class/infiniband");
+
+    if (folder == NULL) {
+        return;
+    }
     for (const struct dirent *file; (file = readdir(folder)) != NULL;) {
         bool known = file->d_name[0] == '.';
 
@@ -238,6 +243,7 @@ static void add_hidden(survey_t *survey, DIR *folder, struct ibv_device *const *
                       "check the access to /dev/infiniband");
         }
     }
+    closedir(folder);
 }
 
 /* Hosts pair their ports in this order, so it must not depend on which driver loaded first. */
@@ -270,41 +276,43 @@ static void report_all(survey_t *survey, plait_uct_device_callback_t report, voi
     }
 }
 
+static plait_status_t survey_host(survey_t *survey, plait_uct_reason_t *reason)
+{
+    int count = 0;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    plait_status_t status =
+        count > 0 ? plait_tcp_list_devices(NULL, note_address, survey, reason) : PLAIT_OK;
+
+    for (int i = 0; i < count; i++) {
+        add_device(survey, devices[i]);
+    }
+    add_hidden(survey, devices, count);
+    if (devices != NULL) {
+        ibv_free_device_list(devices);
+    }
+    return survey->count > 0
+               ? status
+               : plait_verbs_explain(reason, PLAIT_ERR_NOT_FOUND, "this host has no RDMA device");
+}
+
 plait_status_t plait_verbs_list_devices(const plait_uct_value_t *settings,
                                         plait_uct_device_callback_t report, void *list,
                                         plait_uct_reason_t *reason)
 {
-    int count = 0;
-    struct ibv_device **devices = ibv_get_device_list(&count);
-    DIR *folder = opendir("/sys/class/infiniband");
-    survey_t *survey = calloc(1, sizeof(*survey));
-    plait_status_t status = PLAIT_OK;
+    survey_t *survey = malloc(sizeof(*survey));
 
     if (survey == NULL) {
-        status = plait_verbs_explain(reason, PLAIT_ERR_NO_MEMORY, "out of memory");
-    } else if (count > 0) {
-        survey->lender = settings[PLAIT_VERBS_SETTING_BRINGUP_DEVICE].text;
-        status = plait_tcp_list_devices(NULL, note_address, survey, reason);
+        return plait_verbs_explain(reason, PLAIT_ERR_NO_MEMORY, "out of memory");
     }
-    for (int i = 0; i < count && status == PLAIT_OK; i++) {
-        add_device(survey, devices[i]);
-    }
-    if (status == PLAIT_OK && folder != NULL) {
-        add_hidden(survey, folder, devices, count);
-    }
-    if (status == PLAIT_OK && survey->count == 0) {
-        status = plait_verbs_explain(reason, PLAIT_ERR_NOT_FOUND, "this host has no RDMA device");
-    }
+    survey->lender = settings[PLAIT_VERBS_SETTING_BRINGUP_DEVICE].text;
+    survey->address_count = 0;
+    survey->count = 0;
+
+    plait_status_t status = survey_host(survey, reason);
+
     if (status == PLAIT_OK) {
         report_all(survey, report, list);
     }
-
     free(survey);
-    if (folder != NULL) {
-        closedir(folder);
-    }
-    if (devices != NULL) {
-        ibv_free_device_list(devices);
-    }
     return status;
 }

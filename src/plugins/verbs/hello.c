@@ -73,8 +73,11 @@ size_t plait_verbs_hello_write(const plait_verbs_hello_t *hello,
             end += FIELD_HEADER + length;
         }
     }
-    memcpy(bytes, (uint8_t[]){(uint8_t)(end >> 8), (uint8_t)end, 'P', 'V', PLAIT_VERBS_VERSION},
-           HEADER);
+    bytes[0] = (uint8_t)(end >> 8);
+    bytes[1] = (uint8_t)end;
+    bytes[2] = 'P';
+    bytes[3] = 'V';
+    bytes[4] = PLAIT_VERBS_VERSION;
     return end;
 }
 
