@@ -130,9 +130,9 @@ static plait_status_t listen_on(plait_uct_iface_t *base, const plait_sockaddr_t 
         }
         unlisten(&listener->base);
     }
-    return plait_socket_explain(
-        reason, error == ENODEV ? "no RDMA device has the address" : "cannot listen on", sockaddr,
-        error);
+    return error == ENODEV ? plait_verbs_explain(reason, PLAIT_ERR_UNREACHABLE,
+                                                 "no RDMA device has this address")
+                           : plait_socket_explain_listen(reason, NULL, error);
 }
 
 /* ---- The iface ---- */
@@ -205,7 +205,10 @@ static uint64_t arm(plait_uct_iface_t *base)
     return plait_min(limit, plait_verbs_arm(base));
 }
 
-static const plait_uct_rdma_ops_t rdma = {.post = plait_verbs_post, .halt = plait_verbs_halt};
+static const plait_uct_rdma_ops_t rdma = {.enrol = plait_verbs_enrol,
+                                          .revoke = plait_verbs_revoke,
+                                          .post = plait_verbs_post,
+                                          .halt = plait_verbs_halt};
 
 const plait_uct_component_t plait_component = {
     .abi = PLAIT_UCT_ABI,
