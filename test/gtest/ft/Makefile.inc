@@ -16,7 +16,8 @@ EXTRA_test_gtest_ft_test_SOURCES = \
 	test/gtest/ft/sweeps.cc \
 	test/gtest/ft/traps.cc \
 	test/gtest/ft/wrapped_iface.cc \
-	test/gtest/ft/wrapped_lane.cc
+	test/gtest/ft/wrapped_lane.cc \
+	test/gtest/ft/wrapped_work.cc
 test_gtest_ft_test_CPPFLAGS = $(SUITE_FLAGS)
 test_gtest_ft_test_LDFLAGS = $(SUITE_LINK)
 test_gtest_ft_test_LDADD = $(SUITE_LIBS)

@@ -84,6 +84,7 @@ void Faults::silence(Side side, Rails rails)
 void Faults::hold(Side side, Rails rails)
 {
     for_lanes(side, rails, [](Lane &lane) { lane.held = true; });
+    for_lanes(other(side), rails, [](Lane &lane) { lane.answers_held = true; });
 }
 
 void Faults::forget_consumption(Side side)
@@ -96,7 +97,7 @@ void Faults::restore(Rails rails)
     for (Side side : both_sides) {
         state(side).down &= ~rails;
         state(side).silent &= ~rails;
-        for_lanes(side, rails, [](Lane &lane) { lane.held = false; });
+        for_lanes(side, rails, [](Lane &lane) { lane.held = lane.answers_held = false; });
     }
 }
 
@@ -164,7 +165,7 @@ size_t Faults::bytes_held(Side side) const
     size_t total = 0;
 
     for (const Lane *lane : lanes_) {
-        total += lane->side == side ? lane->bytes_in_network : 0;
+        total += lane->side == side ? lane->bytes_in_network : lane->answers_in_network();
     }
     return total;
 }

@@ -213,39 +213,10 @@ void Lane::health(plait_uct_health_t *result)
 void Lane::close(bool deliver)
 {
     closed = true;
-    port.iface->faults.stale_bytes_ += bytes_in_network;
+    port.iface->faults.stale_bytes_ += bytes_in_network + answers_in_network();
     close_delivers = deliver && why == PLAIT_OK;
     waiting_dial = nullptr;
     tend();
-}
-
-/* A device answers work by itself, so that needs a network that passes both ways. */
-bool Lane::passes_work() const
-{
-    return works() && !halted && !held && !is_mute_either_way() && in_network.empty();
-}
-
-unsigned Lane::post(const plait_uct_work_t *work, unsigned count)
-{
-    EXPECT_FALSE(halted);
-    event();
-    if (!passes_work() || !work_in_network.empty()) {
-        work_in_network.insert(work_in_network.end(), work, work + count);
-        return count;
-    }
-
-    const unsigned started = port.iface->rdma->post(real, work, count);
-    core_waits = core_waits || started < count;
-    return started;
-}
-
-/* Bytes that are in the network stay behind a queue pair that is gone, and so never arrive. */
-void Lane::halt()
-{
-    if (real != nullptr && !halted) {
-        port.iface->rdma->halt(real);
-    }
-    halted = true;
 }
 
 /* ---- From the real module ---- */
@@ -288,15 +259,7 @@ void Lane::set_reports(plait_uct_host_t &host)
         }
         lane.core.landed(&lane, lane.works() ? length : length / 2);
     };
-    host.completed = [](plait_uct_lane_t *real, unsigned count) {
-        Lane &lane = of_real(real);
-        const bool worked = lane.works();
-
-        lane.event();
-        if (lane.works() || (worked && count > 1)) {
-            lane.core.completed(&lane, lane.works() ? count : count / 2);
-        }
-    };
+    host.completed = [](plait_uct_lane_t *real, unsigned count) { of_real(real).completed(count); };
     host.failed = [](plait_uct_lane_t *real, plait_status_t why, const char *reason) {
         of_real(real).real_failed = true;
         of_real(real).break_down(why, reason);
@@ -339,18 +302,6 @@ bool Lane::flush()
         }
     }
     return moved;
-}
-
-bool Lane::flush_work()
-{
-    if (work_in_network.empty() || !passes_work()) {
-        return false;
-    }
-
-    const unsigned started = port.iface->rdma->post(real, work_in_network.data(),
-                                                    static_cast<unsigned>(work_in_network.size()));
-    work_in_network.erase(work_in_network.begin(), work_in_network.begin() + started);
-    return started != 0;
 }
 
 bool Lane::wake_core()
@@ -449,12 +400,4 @@ void Lane::set_operations(plait_uct_ops_t &ops)
                                         : PLAIT_ERR_UNSUPPORTED;
         };
     }
-}
-
-void Lane::set_operations(plait_uct_rdma_ops_t &ops)
-{
-    ops.post = [](plait_uct_lane_t *lane, const plait_uct_work_t *work, unsigned count) {
-        return of(lane).post(work, count);
-    };
-    ops.halt = [](plait_uct_lane_t *lane) { of(lane).halt(); };
 }

@@ -47,6 +47,9 @@ struct Lane : plait_uct_lane_t {
     void close(bool deliver);
     unsigned post(const plait_uct_work_t *work, unsigned count);
     void halt();
+    void completed(unsigned count);
+    /* What its READs would have brought by now. */
+    size_t answers_in_network() const;
 
     /* What cannot be done inside a report. Returns whether there was anything. */
     bool tend();
@@ -87,6 +90,7 @@ struct Lane : plait_uct_lane_t {
 
     /* Of a lane with RDMA: */
     std::vector<plait_uct_work_t> work_in_network;
+    bool answers_held = false;
     bool halted = false;
 
 private:
