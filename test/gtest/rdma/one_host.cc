@@ -95,13 +95,14 @@ std::string exchange_as_a_user(size_t memlock)
 
 } // namespace
 
+/* Given both, a client races them, and on a slow host sockcm may win. */
 TEST(rdmacm, its_configurations_equal_those_of_wireup)
 {
     for (const char *selection : selections) {
         SCOPED_TRACE(selection);
-        expect_cm_equals_wireup({selection}, {selection}, "rdmacm");
+        expect_cm_equals_wireup({selection, "PLAIT_CM=rdmacm"}, {selection}, "rdmacm");
     }
-    expect_cm_equals_wireup({"PLAIT_MAX_LANES=1"}, {"PLAIT_EAGER_LIMIT=1k", "PLAIT_CM=rdmacm"},
+    expect_cm_equals_wireup({"PLAIT_MAX_LANES=1", "PLAIT_CM=rdmacm"}, {"PLAIT_EAGER_LIMIT=1k"},
                             "rdmacm");
 }
 

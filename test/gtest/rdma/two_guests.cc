@@ -14,7 +14,7 @@ constexpr uint64_t address_tag = 1;
 
 Settings in_a_guest()
 {
-    return Settings{"PLAIT_NET_DEVICES=rail*,rxe*", "PLAIT_TLS=rc_verbs,tcp",
+    return Settings{"PLAIT_NET_DEVICES=rail*,rxe*", "PLAIT_TLS=rc_verbs,tcp", "PLAIT_CM=rdmacm",
                     "PLAIT_PEER_TIMEOUT=120s", "PLAIT_LOG_LEVEL=debug"} +
            venue().settings;
 }
