@@ -104,6 +104,8 @@ part_aarch64() {
     need_packages g++-$triplet qemu-user
     bootstrap "$sysroot" --variant=extract --architectures=arm64 \
         --include="$LIBRARIES,libgtest-dev,libstdc++-12-dev"
+    # These name absolute paths. The cross-compiler has its own.
+    rm "$sysroot/usr/lib/$triplet"/lib[cm].{so,a}
     export PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=$sysroot/usr/lib/$triplet/pkgconfig
     "$root/configure" --host=$triplet --disable-lto --without-cuda CFLAGS='-O1 -Werror' \
         CPPFLAGS="-idirafter $sysroot/usr/include -idirafter $sysroot/usr/include/$triplet" \
