@@ -18,7 +18,7 @@ static void check(const plait_verbs_hello_t *theirs)
     FUZZ_CHECK(terms.mtu >= IBV_MTU_256 && terms.mtu <= IBV_MTU_2048 && terms.credits > 0);
     FUZZ_CHECK(terms.reads_out >= 1 && terms.reads_out <= ours.reads_out && terms.reads_in >= 1 &&
                terms.reads_in <= ours.reads_in);
-    FUZZ_CHECK(terms.max_message >= PLAIT_VERBS_SLOT && terms.max_message <= ours.max_message);
+    FUZZ_CHECK(terms.max_message >= 256 && terms.max_message <= ours.max_message);
     if (theirs->refusal[0] != '\0') {
         fuzz_check_text(theirs->refusal);
     }
