@@ -228,7 +228,7 @@ const plait_sockaddr_t *plait_listener_sockaddr(const plait_listener_t *listener
 
 void plait_listener_destroy(plait_listener_t *listener)
 {
-    if (listener == NULL) {
+    if (listener == NULL || plait_context_is_inherited(listener->worker->context)) {
         return;
     }
     plait_worker_t *worker = listener->worker;
