@@ -2,6 +2,7 @@
 #include "setup.h"
 
 #include <cstring>
+#include <dlfcn.h>
 #include <sys/stat.h>
 #include <thread>
 #include <unistd.h>
@@ -39,6 +40,35 @@ TEST_F(loader, the_modules_beside_the_library_need_no_environment)
     EXPECT_STREQ("transport", entry("tcp").kind);
     EXPECT_STREQ("cm", entry("sockcm").kind);
     EXPECT_EQ("", log);
+}
+
+TEST_F(loader, a_memory_type_needs_its_operations)
+{
+    add_stubs({"memory"});
+    expect_skipped("memory", "lacks the operation 'memory'");
+}
+
+TEST_F(loader, the_cuda_module_is_harmless_without_a_driver)
+{
+    if (access(build_path("plait/.libs/plait_cuda.so").c_str(), F_OK) != 0) {
+        GTEST_SKIP() << "configure found no cuda.h";
+    }
+    if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) {
+        GTEST_SKIP() << "this machine has a CUDA driver";
+    }
+    EXPECT_EQ(PLAIT_ERR_NOT_FOUND, create({"PLAIT_TLS=shm,CUDA"}));
+    EXPECT_TEXT(error, "there is no CUDA driver");
+
+    must(create());
+    EXPECT_EQ("", log);
+    EXPECT_STREQ("memory", entry("cuda").kind);
+    EXPECT_TEXT(state("cuda"), "there is no CUDA driver");
+
+    auto params = sized<plait_region_params_t>();
+    plait_region_t *region = nullptr;
+    params.memory_type = PLAIT_MEMORY_CUDA;
+    EXPECT_EQ(PLAIT_ERR_UNSUPPORTED, plait_region_map(context, &params, &region));
+    EXPECT_TEXT(plait_last_error(), "needs the cuda module and a driver");
 }
 
 TEST_F(loader, a_file_that_is_no_library_is_skipped)

@@ -4,6 +4,7 @@
  *   fast*    has a high priority         partial  lacks an operation
  *   failing  cannot list its devices     liar     calls itself something else
  *   crowded  has 300 devices             sloppy   has a setting with a bad default
+ *   memory   a memory type without its operations
  *
  * Any other is a transport with the devices net0, net1, docker0 and dead0. The address of each
  * shows the numbers that the settings were parsed to. */
@@ -117,7 +118,9 @@ __attribute__((constructor)) static void take_role(void)
         abort();
     }
     stub.abi = named("old") ? PLAIT_UCT_ABI + 1000 : PLAIT_UCT_ABI;
-    stub.kind = named("cm") ? PLAIT_UCT_CM : PLAIT_UCT_TRANSPORT;
+    stub.kind = named("cm")       ? PLAIT_UCT_CM
+                : named("memory") ? PLAIT_UCT_MEMORY
+                                  : PLAIT_UCT_TRANSPORT;
     stub.priority = named("fast") ? 200 : 1;
     if (named("partial")) {
         stub.ops.close = NULL;
