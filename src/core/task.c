@@ -141,13 +141,28 @@ void plait_task_unlist(plait_task_t *task)
     }
 }
 
-static void detach(plait_task_t *task, plait_status_t status)
+/* No copy of a GPU's may outlive the task. A served task's region may be gone by now, so what it
+ * has not sent off is dropped. */
+static plait_status_t settle(plait_task_t *task)
+{
+    bool has_buffer = task->kind < PLAIT_TASK_FENCE ||
+                      (task->kind > PLAIT_TASK_FLUSH && task->kind <= PLAIT_TASK_SERVE);
+
+    return has_buffer && plait_unlikely(task->buffer.gpu != NULL)
+               ? plait_buffer_settle(&task->buffer, task->kind != PLAIT_TASK_SERVE)
+               : PLAIT_OK;
+}
+
+/* This and cut_ties() return why a GPU could not copy the buffer, or PLAIT_OK. */
+static plait_status_t detach(plait_task_t *task, plait_status_t status)
 {
     plait_session_t *session = task->session;
     bool unwatched = (task->flags & (PLAIT_TASK_POOLED | PLAIT_TASK_POSTING)) == PLAIT_TASK_POOLED;
 
     plait_task_unlist(task);
     plait_native_end(task);
+    plait_status_t failure = settle(task);
+
     if (task->owned != NULL) {
         free(task->owned);
     }
@@ -161,6 +176,7 @@ static void detach(plait_task_t *task, plait_status_t status)
     if (session->barriers > 0 || session->sending != PLAIT_SENDING_OPEN) {
         plait_session_wake(session);
     }
+    return failure;
 }
 
 static void run_callback(plait_call_t *call)
@@ -172,27 +188,31 @@ static void run_callback(plait_call_t *call)
     callback((plait_op_t *)task);
 }
 
-static PLAIT_APART void cut_ties(plait_task_t *task, plait_status_t status)
+static PLAIT_APART plait_status_t cut_ties(plait_task_t *task, plait_status_t status)
 {
     plait_list_remove(&task->call.link);
     plait_timer_cancel(&task->worker->timers, &task->deadline);
-    if (task->session != NULL) {
-        detach(task, status);
-    }
+    plait_status_t failure = task->session != NULL ? detach(task, status) : PLAIT_OK;
+
     if (task->kind == PLAIT_TASK_FLUSH || task->kind == PLAIT_TASK_WORKER_FLUSH) {
         plait_flush_finished(task, status);
     }
+    return failure;
 }
 
-PLAIT_HOT void plait_task_finish_inline(plait_task_t *task, plait_status_t status,
-                                        plait_effect_t effect)
+PLAIT_HOT void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect)
 {
     plait_worker_t *worker = task->worker;
 
     /* A receive that has just been taken out of matching has none. */
     if (task->kind != PLAIT_TASK_RECV || task->session != NULL ||
         plait_timer_is_set(&task->deadline)) {
-        cut_ties(task, status);
+        plait_status_t failure = cut_ties(task, status);
+
+        if (failure != PLAIT_OK) {
+            status = failure;
+            effect = effect == PLAIT_EFFECT_DONE ? PLAIT_EFFECT_MAYBE : effect;
+        }
     }
     task->stage = PLAIT_STAGE_FINISHED;
     task->result = (int16_t)status;
@@ -206,11 +226,6 @@ PLAIT_HOT void plait_task_finish_inline(plait_task_t *task, plait_status_t statu
         publish(task);
         plait_worker_rouse(worker);
     }
-}
-
-void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect)
-{
-    plait_task_finish_inline(task, status, effect);
 }
 
 /* A numbered record is never withdrawn, so the peer is told by a later one. */

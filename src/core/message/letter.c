@@ -125,7 +125,7 @@ void plait_letter_unref(plait_letter_t *letter)
     plait_ep_unref(ep);
 }
 
-PLAIT_HOT void plait_receive_finish(plait_task_t *task, size_t length)
+void plait_receive_finish(plait_task_t *task, size_t length)
 {
     plait_status_t status = task->result;
 
@@ -133,16 +133,28 @@ PLAIT_HOT void plait_receive_finish(plait_task_t *task, size_t length)
     if (status == PLAIT_OK && task->length < length) {
         status = PLAIT_ERR_TRUNCATED;
     }
-    plait_task_finish_inline(task, status,
-                             task->result == PLAIT_OK ? PLAIT_EFFECT_DONE : PLAIT_EFFECT_MAYBE);
+    plait_task_finish(task, status,
+                      task->result == PLAIT_OK ? PLAIT_EFFECT_DONE : PLAIT_EFFECT_MAYBE);
+}
+
+static PLAIT_APART void receive_by_any_layout(plait_task_t *task, const uint8_t *data,
+                                              size_t length)
+{
+    task->result = (int16_t)plait_buffer_write(&task->buffer, 0, data, length);
+    plait_receive_finish(task, length);
 }
 
 PLAIT_HOT void plait_receive_whole(plait_task_t *task, uint64_t tag, const uint8_t *data,
                                    size_t length)
 {
     task->tag = tag;
-    task->result = (int16_t)plait_buffer_write(&task->buffer, 0, data, length);
-    plait_receive_finish(task, length);
+    if (plait_unlikely(task->buffer.layout != PLAIT_LAYOUT_BYTES || length > task->buffer.length)) {
+        receive_by_any_layout(task, data, length);
+        return;
+    }
+    task->length = length;
+    plait_copy(task->buffer.bytes, data, length);
+    plait_task_finish(task, PLAIT_OK, PLAIT_EFFECT_DONE);
 }
 
 static PLAIT_APART void receive_rendezvous(plait_letter_t *letter, plait_task_t *task)

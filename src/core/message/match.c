@@ -174,8 +174,9 @@ PLAIT_HOT plait_task_t *plait_receive_begin(plait_worker_t *worker, void *data, 
     return plait_task_begin(worker, PLAIT_TASK_RECV, params, op);
 }
 
-plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length, uint64_t tag,
-                              uint64_t mask, const plait_op_params_t *params, plait_op_t *op)
+static PLAIT_APART plait_status_t receive(plait_worker_t *worker, void *data, size_t length,
+                                          uint64_t tag, uint64_t mask,
+                                          const plait_op_params_t *params, plait_op_t *op)
 {
     plait_op_params_t storage;
     plait_status_t status;
@@ -196,6 +197,27 @@ plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length,
     }
     plait_worker_leave(worker);
     return status;
+}
+
+/* A plain receive that nothing can match yet is posted without a single call. */
+plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length, uint64_t tag,
+                              uint64_t mask, const plait_op_params_t *params, plait_op_t *op)
+{
+    if (plait_unlikely(!plait_post_is_plain(worker, data, params) || op == NULL ||
+                       worker->closing || !plait_list_empty(&worker->unmatched) ||
+                       (params != NULL && params->timeout_ns != 0))) {
+        return receive(worker, data, length, tag, mask, params, op);
+    }
+    plait_task_t *task = plait_task_begin(
+        worker, PLAIT_TASK_RECV, params != NULL ? params : plait_op_params(NULL, NULL), op);
+
+    task->flags &= ~(uint32_t)PLAIT_TASK_POSTING;
+    task->buffer.layout = PLAIT_LAYOUT_BYTES;
+    task->buffer.length = length;
+    task->buffer.bytes = data;
+    task->buffer.gpu = NULL;
+    post(worker, task, tag, mask);
+    return PLAIT_PENDING;
 }
 
 bool plait_tag_probe(plait_worker_t *worker, uint64_t tag, uint64_t mask, uint64_t *found_tag,

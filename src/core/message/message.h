@@ -48,6 +48,20 @@ static inline plait_session_t *plait_letter_session(const plait_letter_t *letter
     return letter->message.ep->session;
 }
 
+/* Whether a post is of the most common sort: bytes of the host, on a worker that needs no lock.
+ * Those take paths with nothing else in them. */
+static inline bool plait_post_is_plain(const plait_worker_t *worker, const void *data,
+                                       const plait_op_params_t *params)
+{
+    return !worker->locked && data != NULL &&
+           (params == NULL
+                ? !plait_gpu_is_possible()
+                : params->size == sizeof *params && params->layout == PLAIT_LAYOUT_BYTES &&
+                      (params->memory_type == PLAIT_MEMORY_AUTO
+                           ? !plait_gpu_is_possible()
+                           : params->memory_type == PLAIT_MEMORY_HOST));
+}
+
 /* letter.c */
 
 /* A loose letter with a copy of `header`, and with room for the payload if `stored`. Or NULL. */

@@ -10,29 +10,53 @@ static size_t whole_length(plait_bytes_t header, size_t length)
     return sizeof(plait_wire_word_t) + header.length + length;
 }
 
-/* Whether one TAG or AM record can carry it. */
+/* Whether one TAG or AM record can carry it, if it has no codec. */
+static inline bool fits_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
+                              size_t length)
+{
+    return (flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
+           length <= PLAIT_FRAGMENT - header.length &&
+           (length <= ep->config->eager_limit || (flags & PLAIT_OP_EAGER) != 0);
+}
+
 static bool is_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
                      const plait_buffer_t *payload)
 {
-    return (flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
-           payload->layout != PLAIT_LAYOUT_CODEC &&
-           payload->length <= PLAIT_FRAGMENT - header.length &&
-           (payload->length <= ep->config->eager_limit || (flags & PLAIT_OP_EAGER) != 0);
+    return payload->layout != PLAIT_LAYOUT_CODEC && fits_whole(ep, flags, header, payload->length);
 }
 
-static PLAIT_HOT void end_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
-                                uint64_t tag, plait_bytes_t header, plait_buffer_t *payload)
+/* Returns where the payload goes. */
+static inline uint8_t *start_whole(uint8_t *body, uint64_t tag, plait_bytes_t header)
 {
     ((plait_wire_word_t *)body)->value = tag;
     plait_copy(body + sizeof tag, header.data, header.length);
-    plait_buffer_read(payload, 0, body + sizeof tag + header.length, payload->length);
-    plait_record_end(session, body, whole_length(header, payload->length),
+    return body + sizeof tag + header.length;
+}
+
+static PLAIT_HOT void end_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
+                                plait_bytes_t header, size_t length)
+{
+    plait_record_end(session, body, whole_length(header, length),
                      kind == PLAIT_TASK_TAG_SEND ? PLAIT_RECORD_TAG : PLAIT_RECORD_AM, 0,
                      (unsigned)header.length);
     session->posted_seq = session->records.numbered;
     if (kind == PLAIT_TASK_TAG_SEND) {
-        session->credit[PLAIT_ACCOUNT_TAG].spent += plait_credit_cost(payload->length);
+        session->credit[PLAIT_ACCOUNT_TAG].spent += plait_credit_cost(length);
     }
+}
+
+/* False, with nothing numbered, if there is no `body` or a GPU could not give the payload. */
+static bool write_whole(plait_session_t *session, uint8_t *body, plait_task_kind_t kind,
+                        uint64_t tag, plait_bytes_t header, plait_buffer_t *payload)
+{
+    size_t length = payload->length;
+
+    if (body == NULL || plait_record_fill(&session->records, payload, 0,
+                                          start_whole(body, tag, header), length) < length) {
+        return false;
+    }
+    end_whole(session, body, kind, header, length);
+    return true;
 }
 
 static bool number_whole(plait_session_t *session, plait_task_kind_t kind, uint64_t tag,
@@ -40,10 +64,7 @@ static bool number_whole(plait_session_t *session, plait_task_kind_t kind, uint6
 {
     uint8_t *body = plait_record_begin(session, whole_length(header, payload->length));
 
-    if (body != NULL) {
-        end_whole(session, body, kind, tag, header, payload);
-    }
-    return body != NULL;
+    return write_whole(session, body, kind, tag, header, payload);
 }
 
 bool plait_send_notice(plait_session_t *session, uint64_t id, plait_bytes_t header)
@@ -75,7 +96,7 @@ static size_t number_first(plait_task_t *task, unsigned flags, plait_bytes_t hea
     if (exposed != NULL) {
         memcpy(body + length, exposed->key, key_length);
     }
-    size_t taken = plait_buffer_read(payload, 0, body + length, room);
+    size_t taken = plait_record_fill(&task->session->records, payload, 0, body + length, room);
 
     if (taken == 0 && room > 0) {
         plait_task_abort(task, PLAIT_ERR_INVALID);
@@ -96,7 +117,8 @@ bool plait_send_piece(plait_task_t *task, plait_frame_type_t type, plait_buffer_
     plait_session_t *session = task->session;
     size_t room = plait_min(payload->length - task->offset, PLAIT_FRAGMENT);
     uint8_t *body = plait_record_begin(session, room);
-    size_t taken = body != NULL ? plait_buffer_read(payload, task->offset, body, room) : 0;
+    size_t taken =
+        body != NULL ? plait_record_fill(&session->records, payload, task->offset, body, room) : 0;
 
     if (taken == 0) {
         if (body != NULL) {
@@ -197,7 +219,8 @@ bool plait_send_start(plait_task_t *task)
             plait_task_new_id(task);
         }
     }
-    if (is_whole(session->ep, task->flags, header, &task->buffer)
+    /* Only fragments can end the task, as a failed copy from a GPU must. */
+    if (task->buffer.gpu == NULL && is_whole(session->ep, task->flags, header, &task->buffer)
             ? !number_whole(session, task->kind, task->tag, header, &task->buffer)
             : !plait_send_fragments(task, flags, header, &task->buffer)) {
         return false;
@@ -211,28 +234,53 @@ bool plait_send_start(plait_task_t *task)
     return true;
 }
 
-/* The path of most small messages: no task, and on a ring no copy but the one into it. */
-static PLAIT_HOT bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                   plait_bytes_t header, plait_buffer_t *payload, uint32_t flags,
-                                   bool ring_only)
+/* The session, if nothing is queued and there is credit. */
+static inline plait_session_t *open_way(const plait_ep_t *ep, plait_task_kind_t kind, size_t length)
 {
     plait_session_t *session = plait_ep_clear_way(ep);
 
-    if (session == NULL || (ring_only && session->records.ring == NULL) ||
-        !is_whole(ep, flags, header, payload) ||
-        (kind == PLAIT_TASK_TAG_SEND &&
-         !plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], payload->length))) {
+    return session != NULL && (kind != PLAIT_TASK_TAG_SEND ||
+                               plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], length))
+               ? session
+               : NULL;
+}
+
+/* The path of most small messages within a host: no task, and no copy but the one into the ring. */
+static PLAIT_HOT bool send_plainly(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                   plait_bytes_t header, const void *data, size_t length,
+                                   const plait_op_params_t *params)
+{
+    if (!plait_post_is_plain(ep->worker, data, params) || length >= PLAIT_UCT_LEAST_FILL ||
+        !fits_whole(ep, params != NULL ? params->flags : 0, header, length)) {
         return false;
     }
-    uint8_t *body = plait_record_begin_now(session, whole_length(header, payload->length));
+    plait_session_t *session = open_way(ep, kind, length);
+    uint8_t *body = session != NULL && session->records.ring != NULL
+                        ? plait_record_begin_now(session, whole_length(header, length))
+                        : NULL;
 
     if (body == NULL) {
         return false;
     }
-    end_whole(session, body, kind, tag, header, payload);
-    if (session->records.unsent > 0) {
-        plait_records_kick(session);
+    plait_copy(start_whole(body, tag, header), data, length);
+    end_whole(session, body, kind, header, length);
+    return true;
+}
+
+/* Any other message that needs no task. */
+static bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag, plait_bytes_t header,
+                         plait_buffer_t *payload, uint32_t flags, bool ring_only)
+{
+    plait_session_t *session = open_way(ep, kind, payload->length);
+
+    if (session == NULL || (ring_only && session->records.ring == NULL) ||
+        !is_whole(ep, flags, header, payload) ||
+        !write_whole(session,
+                     plait_record_begin_now(session, whole_length(header, payload->length)), kind,
+                     tag, header, payload)) {
+        return false;
     }
+    plait_records_kick(session);
     return true;
 }
 
@@ -248,9 +296,9 @@ static plait_status_t decline(plait_session_t *session, plait_task_kind_t kind, 
     return PLAIT_ERR_BUSY;
 }
 
-static PLAIT_APART plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                             plait_bytes_t header, const plait_buffer_t *payload,
-                                             const plait_op_params_t *params, plait_op_t *op)
+static plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                 plait_bytes_t header, const plait_buffer_t *payload,
+                                 const plait_op_params_t *params, plait_op_t *op)
 {
     plait_session_t *session;
     plait_status_t status = plait_ep_outlet(ep, &session);
@@ -259,7 +307,9 @@ static PLAIT_APART plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t k
         return plait_op_end(op, params, status, 0);
     }
     if (op == NULL) {
-        return decline(session, kind, payload->length);
+        return plait_buffer_failure(payload) == PLAIT_OK
+                   ? decline(session, kind, payload->length)
+                   : plait_fail(plait_buffer_failure(payload), "the GPU could not copy the buffer");
     }
     plait_task_t *task = plait_task_begin(ep->worker, kind, params, op);
 
@@ -275,9 +325,10 @@ static PLAIT_APART plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t k
     return plait_queue_post(session, task, params);
 }
 
-static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                             plait_bytes_t header, const void *data, size_t length,
-                                             const plait_op_params_t *params, plait_op_t *op)
+static PLAIT_APART plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                               plait_bytes_t header, const void *data,
+                                               size_t length, const plait_op_params_t *params,
+                                               plait_op_t *op)
 {
     plait_op_params_t storage;
     plait_buffer_t payload;
@@ -290,7 +341,7 @@ static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t k
         return plait_op_end(op, params, status, 0);
     }
     plait_worker_enter(ep->worker);
-    status = plait_likely(send_at_once(ep, kind, tag, header, &payload, params->flags, op != NULL))
+    status = send_at_once(ep, kind, tag, header, &payload, params->flags, op != NULL)
                  ? plait_op_end(op, params, PLAIT_OK, 0)
                  : send_later(ep, kind, tag, header, &payload, params, op);
     plait_worker_leave(ep->worker);
@@ -300,7 +351,11 @@ static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t k
 plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t length, uint64_t tag,
                               const plait_op_params_t *params, plait_op_t *op)
 {
-    return send_message(ep, PLAIT_TASK_TAG_SEND, tag, (plait_bytes_t){0}, data, length, params, op);
+    const plait_bytes_t none = {0};
+
+    return plait_likely(send_plainly(ep, PLAIT_TASK_TAG_SEND, tag, none, data, length, params))
+               ? plait_op_end(op, params, PLAIT_OK, 0)
+               : send_message(ep, PLAIT_TASK_TAG_SEND, tag, none, data, length, params, op);
 }
 
 plait_status_t plait_header_check(const void *header, size_t length)
@@ -324,6 +379,9 @@ plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header, si
     if (status != PLAIT_OK) {
         return plait_op_end(op, plait_op_params(params, &storage), status, 0);
     }
-    return send_message(ep, PLAIT_TASK_AM_SEND, id, (plait_bytes_t){header, header_length}, data,
-                        length, params, op);
+    const plait_bytes_t head = {header, header_length};
+
+    return plait_likely(send_plainly(ep, PLAIT_TASK_AM_SEND, id, head, data, length, params))
+               ? plait_op_end(op, params, PLAIT_OK, 0)
+               : send_message(ep, PLAIT_TASK_AM_SEND, id, head, data, length, params, op);
 }

@@ -57,9 +57,14 @@ static void read_back(plait_task_t *task, size_t floor)
     for (size_t at = offset; status == PLAIT_OK && at < last.end;) {
         struct iovec iov[PLAIT_UCT_MAX_IOV];
         size_t length = last.end - at;
-        unsigned count = plait_buffer_slice(&task->buffer, at, &length, iov, PLAIT_UCT_MAX_IOV);
+        unsigned count = plait_buffer_room(&task->buffer, at, &length, iov, PLAIT_UCT_MAX_IOV);
 
+        if (count == 0) {
+            plait_transfer_fail(task, plait_buffer_failure(&task->buffer));
+            return;
+        }
         status = lane->ops->read(lane->uct, task->sink.key, at, iov, count);
+        plait_buffer_used(&task->buffer, status == PLAIT_OK ? length : 0);
         at += length;
     }
     if (status == PLAIT_OK) {

@@ -3,8 +3,8 @@
 #include "core/connect/connect.h"
 
 #define WINDOW ((size_t)4 << 20)         /* unacknowledged bytes, past which operations wait */
-#define UNSENT_LIMIT ((size_t)128 << 10) /* and bytes that no lane has taken */
-#define GATHER_LIMIT ((size_t)64 << 10)  /* held back to share one write */
+#define UNSENT_LIMIT ((size_t)256 << 10) /* and bytes that no lane has taken */
+#define GATHER_LIMIT ((size_t)192 << 10) /* held back to share one write */
 #define SURE_BYTES ((size_t)16 << 10)    /* what any stream takes when nothing else is in it */
 #define WRITE_BLOCKS 32
 #define BLOCK_CAPACITY (PLAIT_BLOCK_SIZE - sizeof(plait_record_block_t))
@@ -20,12 +20,23 @@ static const plait_frame_t *frame_at(const plait_record_block_t *block, size_t o
     return (const plait_frame_t *)(block->data + offset);
 }
 
+static plait_record_block_t *first_block(plait_records_t *records)
+{
+    return (plait_record_block_t *)records->first;
+}
+
 /* Room at the end of a chain of blocks, which grows if need be. */
-static uint8_t *chain_room(plait_worker_t *worker, plait_record_block_t **head,
+static uint8_t *chain_room(plait_session_t *session, plait_record_block_t **head,
                            plait_record_block_t **tail, size_t length)
 {
-    if (*tail == NULL || (*tail)->used + length > BLOCK_CAPACITY) {
-        plait_record_block_t *block = plait_pool_get(&worker->block_pool);
+    plait_record_block_t *first = first_block(&session->records);
+
+    if (*tail == NULL ||
+        (*tail)->used + length > (*tail == first ? PLAIT_FIRST_BLOCK_CAPACITY : BLOCK_CAPACITY)) {
+        plait_record_block_t *block =
+            tail == &session->records.tail && *tail == NULL && length <= PLAIT_FIRST_BLOCK_CAPACITY
+                ? first
+                : plait_pool_get(&session->worker->block_pool);
 
         if (block == NULL) {
             return NULL;
@@ -47,7 +58,9 @@ static void release(plait_session_t *session, uint64_t seq)
 
         records->head = block->next;
         records->kept -= block->used;
-        plait_pool_put(&session->worker->block_pool, block);
+        if (block != first_block(records)) {
+            plait_pool_put(&session->worker->block_pool, block);
+        }
     }
     if (records->head == NULL) {
         records->tail = NULL;
@@ -83,8 +96,9 @@ static uint8_t *begin_in_block(plait_session_t *session, size_t length)
     if (session->status != PLAIT_OK) {
         return NULL;
     }
+    release(session, 0); /* a block whose room was dropped may not stay empty amid the chain */
     uint8_t *room =
-        chain_room(session->worker, &records->head, &records->tail, sizeof(plait_frame_t) + length);
+        chain_room(session, &records->head, &records->tail, sizeof(plait_frame_t) + length);
 
     if (room == NULL) {
         plait_session_out_of_memory(session);
@@ -360,6 +374,7 @@ bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane)
     const uint8_t *unread;
     size_t length;
 
+    release(session, 0);
     while ((unread = lane->ops->unread(lane->uct, &length)) != NULL) {
         const plait_frame_t *frame = (const plait_frame_t *)unread;
 
@@ -368,7 +383,7 @@ bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane)
             frame->type < PLAIT_RECORD_TAG) {
             continue;
         }
-        plait_frame_t *copy = (plait_frame_t *)chain_room(session->worker, &head, &tail, length);
+        plait_frame_t *copy = (plait_frame_t *)chain_room(session, &head, &tail, length);
 
         if (copy == NULL) {
             break;

@@ -6,6 +6,8 @@
 
 #define PLAIT_BLOCK_SIZE ((size_t)36 << 10)
 
+#define PLAIT_FIRST_BLOCK_CAPACITY 96
+
 /* Whole records, back to back. */
 typedef struct plait_record_block {
     struct plait_record_block *next;
@@ -37,6 +39,11 @@ typedef struct plait_records {
     size_t kept;
     size_t unsent;
     uint64_t burst_round; /* the progress round in which a post last wrote at once */
+
+    /* A block that starts the chain if the first record fits. A peer that falls idle may never
+     * acknowledge the last one, which would hold a whole pooled block for each such peer. */
+    _Alignas(plait_record_block_t)
+        uint8_t first[sizeof(plait_record_block_t) + PLAIT_FIRST_BLOCK_CAPACITY];
 } plait_records_t;
 
 /* Room for a record's body, which plait_record_end() then numbers. The room may also be dropped.
@@ -44,6 +51,15 @@ typedef struct plait_records {
 uint8_t *plait_record_begin(plait_session_t *session, size_t length);
 void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
                       plait_frame_type_t type, unsigned flags, unsigned aux);
+
+/* plait_buffer_read(), into the end of the record that is being built. */
+static inline size_t plait_record_fill(const plait_records_t *records, plait_buffer_t *buffer,
+                                       size_t offset, uint8_t *to, size_t length)
+{
+    return length >= PLAIT_UCT_LEAST_FILL && records->in_ring
+               ? plait_lane_fill(records->ring, buffer, offset, to, length)
+               : plait_buffer_read(buffer, offset, to, length);
+}
 
 /* Like plait_record_begin(), but only if plait_records_write() is then sure to send it. */
 uint8_t *plait_record_begin_now(plait_session_t *session, size_t length);
