@@ -3,6 +3,7 @@ plait_plait_shm_la_LDFLAGS = $(MODULE_LDFLAGS)
 plait_plait_shm_la_SOURCES = \
 	src/plugins/shm/budget.c \
 	src/plugins/shm/cross.c \
+	src/plugins/shm/fill.c \
 	src/plugins/shm/lane.c \
 	src/plugins/shm/layout.h \
 	src/plugins/shm/poll.c \

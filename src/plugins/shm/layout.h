@@ -10,13 +10,13 @@
 #include <stdint.h>
 
 /* "plshm" and the version of this file. It is the whole hello, sent along with the segment. */
-#define SHM_HELLO UINT64_C(0x706c73686d000001)
+#define SHM_HELLO UINT64_C(0x706c73686d000002)
 
 enum {
     SHM_LINE = 64,
     SHM_APART = 128, /* processors fetch lines in pairs */
-    SHM_CELLS = 256,
-    SHM_INLINE = 56,
+    SHM_CELLS = 128,
+    SHM_INLINE = 120,
     SHM_IN_CELL = 0xffff, /* as a header's line */
     SHM_MAX_FRAME = 0x10000 - SHM_LINE,
     SHM_NARROW = 16 << 10, /* the part of a data area that every lane may use */

@@ -12,7 +12,7 @@
 #define TIDY_INTERVAL (20 * SHM_MILLISECOND)
 
 enum {
-    BATCH = 64,         /* frames from one lane in one round */
+    BATCH = 32,         /* frames from one lane in one round: more would outrun posted receives */
     ALWAYS_POLLED = 8,  /* so few lanes cost less to poll than a doorbell does */
     GLANCE_ROUNDS = 16, /* between looks at one parked lane */
     TIDY_ROUNDS = 256,  /* between looks at the clock */

@@ -4,13 +4,14 @@
 #include <string.h>
 
 enum {
-    PREFETCH_AHEAD = 8,     /* cells */
-    PREFETCH_AFTER = 4,     /* frames in a row with no answer */
-    RETURN_AFTER = 4 << 10, /* bytes delivered before their space goes back within a batch */
+    PREFETCH_AHEAD = 8,      /* cells */
+    PREFETCH_AFTER = 4,      /* frames in a row with no answer */
+    PREFETCH_BYTES = 1024,   /* of a frame that has come; the processor follows on from there */
+    RETURN_AFTER = 32 << 10, /* bytes delivered before their space goes back, while more wait */
     NO_ROOM = -1
 };
 
-_Static_assert(sizeof(shm_cell_t) == SHM_LINE, "a small frame crosses in one line");
+_Static_assert(sizeof(shm_cell_t) == SHM_APART, "no two cells are fetched as a pair");
 _Static_assert(SHM_NARROW >= PLAIT_UCT_MIN_FRAME, "any frame fits without the budget");
 _Static_assert(SHM_WIDE / SHM_LINE < SHM_IN_CELL, "a header can name any line");
 
@@ -72,30 +73,48 @@ static inline const uint8_t *find_frame(const shm_cell_t *cell, const uint8_t *d
     return line * SHM_LINE + *length <= SHM_WIDE ? data + line * SHM_LINE : NULL;
 }
 
-static inline void prefetch_to_write(const shm_cell_t *cell)
+static inline void prefetch_to_write(const uint8_t *line)
 {
 #ifdef __x86_64__
     /* The builtin gives a read prefetch unless the whole build targets newer processors. */
-    __asm__("prefetchw %0" : : "m"(*cell));
+    __asm__("prefetchw %0" : : "m"(*line));
 #else
-    __builtin_prefetch(cell, 1);
+    __builtin_prefetch(line, 1);
 #endif
+}
+
+/* Starts taking a cell's lines from the reader, as many as the last frame needed. */
+static inline void claim_cell(const shm_writer_t *writer, uint32_t number)
+{
+    const uint8_t *cell = (const uint8_t *)&writer->cells[number % SHM_CELLS];
+
+    prefetch_to_write(cell);
+    if (writer->two_lines) {
+        prefetch_to_write(cell + SHM_LINE);
+    }
 }
 
 /* ---- Reading ---- */
 
-/* The line stays in this core's cache: the writer reads it only when it has run out of room. */
 static void return_space(shm_lane_t *lane)
 {
+    lane->reader.held = 0;
     __atomic_store_n(&lane->ours->consumed, lane->reader.next, __ATOMIC_RELEASE);
     notify(lane, SHM_WISH_ROOM);
+}
+
+/* Has a long frame's first lines come together, and not one after another. */
+static void fetch_early(const uint8_t *frame, size_t length)
+{
+    for (size_t at = 0; at < length && at < PREFETCH_BYTES; at += SHM_LINE) {
+        __builtin_prefetch(frame + at);
+    }
 }
 
 unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
 {
     bool (*deliver)(plait_uct_lane_t *, const uint8_t *, size_t) = lane->iface->base.host->deliver;
     shm_reader_t *reader = &lane->reader;
-    size_t held = 0;
     unsigned count = 0;
 
     if (!shm_has_frame(lane)) {
@@ -109,10 +128,10 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
 
     /* In an exchange an answer follows, and its line can be on the way while it is worked out. */
     if (lane->writer.next != lane->writer.burst_from) {
-        prefetch_to_write(&lane->writer.cells[lane->writer.next % SHM_CELLS]);
+        claim_cell(&lane->writer, lane->writer.next);
     }
     lane->writer.burst_from = lane->writer.next;
-    do {
+    for (;;) {
         uint64_t header = __atomic_load_n(&reader->cell->header, __ATOMIC_RELAXED);
         size_t length;
         const uint8_t *frame = find_frame(reader->cell, reader->data, header, &length);
@@ -122,7 +141,10 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
             shm_fail(lane, PLAIT_ERR_PROTOCOL, "the peer wrote a frame outside its ring");
             return count;
         }
-
+        if (length > SHM_INLINE) {
+            fetch_early(frame, length);
+            reader->held += (uint32_t)length;
+        }
         if (shm_unlikely(!deliver(&lane->base, frame, length))) {
             return_space(lane);
             shm_ring_stop_reading(lane);
@@ -130,18 +152,28 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
         }
 
         reader->cell = &reader->cells[++reader->next % SHM_CELLS];
-        held += length;
-        if (held >= RETURN_AFTER) {
+        if (!shm_has_frame(lane)) {
             return_space(lane);
-            held = 0;
+            return count;
         }
-    } while (count < most && shm_has_frame(lane));
-
-    return_space(lane);
-    return count;
+        /* A writer that waits for room keeps taking that line away, so each return stalls. */
+        if (reader->next % (SHM_CELLS / 4) == 0 || reader->held >= RETURN_AFTER) {
+            return_space(lane);
+        }
+        if (count == most) {
+            return count;
+        }
+    }
 }
 
 /* ---- Writing ---- */
+
+/* Taking cells early speeds up a stream. In an exchange it would cost the reader a miss on each
+ * look at an empty cell, which it otherwise still has from the last lap. */
+static inline bool is_streaming(const shm_writer_t *writer)
+{
+    return writer->next - writer->burst_from > PREFETCH_AFTER;
+}
 
 /* Learns what the peer has consumed. False if it claims the impossible. */
 bool shm_ring_refresh(shm_lane_t *lane)
@@ -161,7 +193,14 @@ bool shm_ring_refresh(shm_lane_t *lane)
 
     writer->oldest = consumed;
     if (lane->state == SHM_OPEN) {
+        uint32_t unclaimed = writer->limit - writer->next;
+
         writer->limit = consumed + SHM_CELLS;
+        for (; is_streaming(writer) && unclaimed < PREFETCH_AHEAD &&
+               unclaimed < writer->limit - writer->next;
+             unclaimed++) {
+            claim_cell(writer, writer->next + unclaimed);
+        }
     }
     return true;
 }
@@ -264,10 +303,12 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
     __atomic_store_n(&writer->cells[number % SHM_CELLS].header, shm_header(number, line, length),
                      __ATOMIC_RELEASE);
 
-    /* Taking lines early speeds up a stream. In an exchange it would cost the reader a miss on
-     * each look at an empty cell, which it otherwise still has from the last lap. */
-    if (number - writer->burst_from >= PREFETCH_AFTER && writer->limit - number > PREFETCH_AHEAD) {
-        prefetch_to_write(&writer->cells[(number + PREFETCH_AHEAD) % SHM_CELLS]);
+    writer->two_lines = line == SHM_IN_CELL && length > SHM_LINE - sizeof(uint64_t);
+    if (is_streaming(writer) && writer->limit - number > PREFETCH_AHEAD) {
+        claim_cell(writer, number + PREFETCH_AHEAD);
+    } else if (writer->two_lines && writer->next != writer->limit) {
+        /* The reader polls only the first. */
+        prefetch_to_write((const uint8_t *)&writer->cells[writer->next % SHM_CELLS] + SHM_LINE);
     }
     notify(lane, SHM_WISH_FRAMES);
 }
@@ -287,6 +328,15 @@ static __attribute__((noinline)) void commit_data(shm_lane_t *lane, size_t lengt
         (shm_extent_t){.number = (uint16_t)writer->next, .line = (uint16_t)writer->line};
     writer->end = (uint32_t)((start + length + SHM_LINE - 1) / SHM_LINE * SHM_LINE);
     publish(lane, writer->line, length);
+
+    /* The next frame is likely to be like this one. A long one may go past the cache, all but its
+     * first line. */
+    int line = find_room(writer, length);
+    size_t wanted = length < PLAIT_UCT_LEAST_FILL ? length : 1;
+
+    for (size_t at = 0; line != NO_ROOM && at < wanted; at += SHM_LINE) {
+        prefetch_to_write(writer->data + (size_t)line * SHM_LINE + at);
+    }
 }
 
 void shm_commit(plait_uct_lane_t *base, size_t length)

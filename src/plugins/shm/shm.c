@@ -134,6 +134,9 @@ const plait_uct_component_t plait_component = {
             .close = shm_close,
             .reserve = shm_reserve,
             .commit = shm_commit,
+#ifdef __SSE2__
+            .fill = shm_fill,
+#endif
             .unread = shm_unread,
             .expose = shm_expose,
             .withdraw = shm_withdraw,

@@ -35,6 +35,7 @@ typedef struct shm_extent {
 typedef struct shm_reader {
     const shm_cell_t *cell; /* where the next frame will appear */
     uint32_t next;
+    uint32_t held; /* bytes of the data area delivered, and not yet returned */
     const shm_cell_t *cells;
     const uint8_t *data;
 } shm_reader_t;
@@ -45,6 +46,7 @@ typedef struct shm_writer {
     uint32_t limit;      /* `next` may not reach it; equal to it while the lane is not open */
     uint32_t line;       /* of the reservation, or SHM_IN_CELL */
     uint32_t burst_from; /* `next` when a frame last came the other way */
+    bool two_lines;      /* the last frame reached its cell's second line */
     uint32_t oldest;     /* not known to be consumed */
     uint32_t refused;    /* the size that the core waits to have room for */
 
@@ -53,7 +55,10 @@ typedef struct shm_writer {
     uint32_t end;      /* of the newest extent, in bytes */
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
-    bool used;         /* since idle areas were last looked for */
+    unsigned fills;
+    int votes;           /* above zero, long payloads go past the cache */
+    uint64_t plain_cost; /* of the last trial's copy through it */
+    bool used;           /* since idle areas were last looked for */
     bool returning;
     uint32_t returned; /* the next frame for `unread` */
     shm_extent_t extents[SHM_CELLS];
@@ -145,6 +150,9 @@ bool shm_ring_has_room(const shm_lane_t *lane);
 uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most);
 void shm_commit(plait_uct_lane_t *base, size_t length);
 const uint8_t *shm_unread(plait_uct_lane_t *base, size_t *length);
+
+/* fill.c, where the processor has streaming stores */
+void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count);
 
 /* budget.c */
 bool shm_widen(shm_lane_t *lane);

@@ -1,0 +1,104 @@
+/* Copying a long payload into the data area, through this core's cache or past it.
+ *
+ * An ordinary store must first take its line from the reader, who has had it since the last lap.
+ * Between cores that share no cache that is several times slower than a streaming store to memory,
+ * and between cores that do it is the faster. A virtual machine cannot see which holds, and threads
+ * move, so each lane keeps timing both. */
+#include "shm.h"
+
+#include <string.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+
+enum {
+    TRIAL_PERIOD = 32, /* frames, of which the first two are the trial */
+    MOST_VOTES = 2     /* so one disturbed trial changes nothing */
+};
+
+static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        to = mempcpy(to, iov[i].iov_base, iov[i].iov_len);
+    }
+}
+
+static inline void stream_line(uint8_t *to, const uint8_t *from)
+{
+#pragma GCC unroll 4
+    for (size_t at = 0; at < SHM_LINE; at += sizeof(__m128i)) {
+        _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+    }
+}
+
+/* Only whole lines stream well, so those that straddle two pieces are put together first. The
+ * frame's headers share its first line, which is written plainly; its last line is all its own. */
+static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
+{
+    uint8_t seam[SHM_LINE] = {0};
+    size_t held = (uintptr_t)to % SHM_LINE;
+    uint8_t *line = to - held;
+    uint8_t *gathered = held > 0 ? line : seam;
+
+    for (unsigned i = 0; i < count; i++) {
+        const uint8_t *from = iov[i].iov_base;
+        const uint8_t *end = from + iov[i].iov_len;
+
+        while (from < end) {
+            for (; held == 0 && end - from >= SHM_LINE; from += SHM_LINE, line += SHM_LINE) {
+                stream_line(line, from);
+            }
+            size_t part = (size_t)(end - from);
+
+            part = part < SHM_LINE - held ? part : SHM_LINE - held;
+            memcpy(gathered + held, from, part);
+            from += part;
+            held = (held + part) % SHM_LINE;
+            if (held == 0 && part > 0) {
+                if (gathered == seam) {
+                    stream_line(line, seam);
+                }
+                gathered = seam;
+                line += SHM_LINE;
+            }
+        }
+    }
+    if (held > 0 && gathered == seam) {
+        stream_line(line, seam);
+    }
+    _mm_sfence(); /* streaming stores are not otherwise ordered before the cell's */
+}
+
+/* In picoseconds a byte. */
+static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned), uint8_t *to,
+                          const struct iovec *iov, unsigned count)
+{
+    size_t length = 1;
+
+    for (unsigned i = 0; i < count; i++) {
+        length += iov[i].iov_len;
+    }
+    _mm_mfence();
+    uint64_t start = shm_clock();
+
+    copy(to, iov, count);
+    _mm_mfence();
+    return (shm_clock() - start) * 1000 / length;
+}
+
+void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
+{
+    shm_writer_t *writer = &shm_lane_of(base)->writer;
+    unsigned turn = writer->fills++ % TRIAL_PERIOD;
+
+    if (turn == 0) {
+        writer->plain_cost = time_copy(copy_plainly, to, iov, count);
+    } else if (turn > 1) {
+        (writer->votes > 0 ? copy_streaming : copy_plainly)(to, iov, count);
+    } else if (time_copy(copy_streaming, to, iov, count) < writer->plain_cost) {
+        writer->votes += writer->votes < MOST_VOTES;
+    } else {
+        writer->votes -= writer->votes > 1 - MOST_VOTES;
+    }
+}
+#endif
