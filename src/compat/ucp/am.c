@@ -218,9 +218,9 @@ static uint32_t protocol_flags(uint32_t flags)
     return (flags & UCP_AM_SEND_FLAG_RNDV) != 0 ? PLAIT_OP_RENDEZVOUS : 0;
 }
 
-static ucs_status_ptr_t post_send(ucp_ep_h ep, uint16_t id, const void *header,
-                                  size_t header_length, const void *buffer, size_t count,
-                                  const ucp_request_param_t *param)
+__attribute__((noinline)) static ucs_status_ptr_t
+post_send(ucp_ep_h ep, uint16_t id, const void *header, size_t header_length, const void *buffer,
+          size_t count, const ucp_request_param_t *param)
 {
     shim_post_t post;
 
@@ -250,8 +250,9 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     }
     shim_tally(ep->worker, SHIM_TALLY_AM);
     if (shim_may_try(ep->worker, param) && (flags & UCP_AM_SEND_FLAG_RNDV) == 0) {
-        plait_status_t status = plait_am_send(ep->native, native, header, header_length, buffer,
-                                              count * shim_element_size(param), NULL, NULL);
+        plait_status_t status =
+            plait_am_send(ep->native, native, header, header_length, buffer,
+                          count * shim_element_size(param), shim_try_params(param), NULL);
         if (status != PLAIT_ERR_BUSY) {
             return shim_pointer(shim_status(status));
         }

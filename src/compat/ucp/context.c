@@ -61,6 +61,32 @@ bool shim_is_device_memory(ucp_context_h context, ucs_memory_type_t type)
     return type != UCS_MEMORY_TYPE_HOST && (unsigned)type <= context->last_device_memory;
 }
 
+ucs_status_t shim_memory_type(ucp_context_h context, ucs_memory_type_t type,
+                              plait_memory_type_t *native)
+{
+    if (type == UCS_MEMORY_TYPE_CUDA || type == UCS_MEMORY_TYPE_CUDA_MANAGED) {
+        *native = PLAIT_MEMORY_CUDA;
+    } else if (shim_is_device_memory(context, type)) {
+        return shim_refuse("ucp", UCS_ERR_UNSUPPORTED, "only host and CUDA memory are served");
+    } else {
+        *native = type == UCS_MEMORY_TYPE_HOST ? PLAIT_MEMORY_HOST : PLAIT_MEMORY_AUTO;
+    }
+    return UCS_OK;
+}
+
+static uint64_t served_memory_types(const plait_context_t *context)
+{
+    plait_device_info_t info = PLAIT_INIT(info);
+
+    for (unsigned i = 0; plait_context_device(context, i, &info) == PLAIT_OK; i++) {
+        if (strcmp(info.component, "cuda") == 0 && info.device == NULL && info.reason == NULL) {
+            return UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA) |
+                   UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED);
+        }
+    }
+    return UCS_BIT(UCS_MEMORY_TYPE_HOST);
+}
+
 static bool wants_report(const plait_context_t *context)
 {
     plait_setting_info_t info = PLAIT_INIT(info);
@@ -120,7 +146,7 @@ ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t *attr
         attr->thread_mode = UCS_THREAD_MODE_MULTI;
     }
     if ((attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES) != 0) {
-        attr->memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        attr->memory_types = served_memory_types(context_p->native);
     }
     if ((attr->field_mask & UCP_ATTR_FIELD_NAME) != 0) {
         memcpy(attr->name, context_p->name, sizeof(attr->name));

@@ -22,20 +22,21 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
                          ucp_mem_h *memh_p)
 {
     unsigned flags = SHIM_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
-    ucs_memory_type_t type =
-        SHIM_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST);
+    plait_memory_type_t type = PLAIT_MEMORY_AUTO;
 
     if ((params->field_mask & SHIM_MEM_MAP_FIELD_EXPORTED) != 0) {
         return shim_refuse(__func__, UCS_ERR_UNSUPPORTED, "exported handles are not supported");
     }
-    if (shim_is_device_memory(context, type)) {
-        return shim_refuse(__func__, UCS_ERR_UNSUPPORTED, "only host memory is served");
+    if ((params->field_mask & UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE) != 0 &&
+        shim_memory_type(context, params->memory_type, &type) != UCS_OK) {
+        return UCS_ERR_UNSUPPORTED;
     }
     if ((params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH) == 0) {
         return shim_refuse(__func__, UCS_ERR_INVALID_PARAM, "a length is required");
     }
 
-    plait_region_params_t region = PLAIT_INIT(region, .length = params->length);
+    plait_region_params_t region =
+        PLAIT_INIT(region, .length = params->length, .memory_type = type);
     region.allocate = (flags & UCP_MEM_MAP_ALLOCATE) != 0 && region.length > 0;
     region.access = access_of(SHIM_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, 0));
     /* For an allocation the address is only a hint, unless it is fixed. */
@@ -64,7 +65,8 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
         attr->length = info.length;
     }
     if ((attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE) != 0) {
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type =
+            info.memory_type == PLAIT_MEMORY_CUDA ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
     }
     return UCS_OK;
 }

@@ -76,7 +76,7 @@ static ucp_tag_recv_info_t tag_info(const shim_request_t *request)
     return (ucp_tag_recv_info_t){.sender_tag = request->op.tag, .length = request->op.length};
 }
 
-static void call_back(shim_request_t *request, ucs_status_t status)
+static SHIM_HOT void call_back(shim_request_t *request, ucs_status_t status)
 {
     if (request->kind == SHIM_TAG_RECV) {
         ucp_tag_recv_info_t info = tag_info(request);
@@ -89,7 +89,7 @@ static void call_back(shim_request_t *request, ucs_status_t status)
 }
 
 /* A request in the caller's own memory may vanish as soon as it is seen to be complete. */
-static void complete(shim_request_t *request, plait_status_t outcome)
+static SHIM_HOT void complete(shim_request_t *request, plait_status_t outcome)
 {
     ucs_status_t status = settle(request, outcome);
     bool pooled = request->pooled;
@@ -144,14 +144,17 @@ static void prepare(shim_request_t *request, ucp_worker_h worker, shim_kind_t ki
     request->active = true;
 }
 
-bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_t kind, const void *buffer,
-                     size_t count, const ucp_request_param_t *param)
+SHIM_HOT bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_t kind,
+                              const void *buffer, size_t count, const ucp_request_param_t *param)
 {
     if (kind == SHIM_SEND && shim_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         return refuse(post, UCS_ERR_NO_RESOURCE);
     }
-    if (shim_names_device_memory(worker, param)) {
-        return refuse(post, shim_refuse("ucp", UCS_ERR_UNSUPPORTED, "only host memory is served"));
+    plait_memory_type_t memory_type = PLAIT_MEMORY_AUTO;
+
+    if (shim_has(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
+        shim_memory_type(worker->context, param->memory_type, &memory_type) != UCS_OK) {
+        return refuse(post, UCS_ERR_UNSUPPORTED);
     }
 
     shim_lock(worker);
@@ -166,8 +169,8 @@ bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_t kind, c
     post->param = param;
     post->request = request;
     post->op = &request->op;
-    post->params =
-        (plait_op_params_t)PLAIT_INIT(post->params, .callback = on_completion, .user = worker);
+    post->params = (plait_op_params_t)PLAIT_INIT(post->params, .callback = on_completion,
+                                                 .user = worker, .memory_type = memory_type);
     post->data = (void *)buffer;
     post->length = count;
 
@@ -200,22 +203,24 @@ static bool was_accepted(const shim_request_t *request, plait_status_t status)
                                   status != PLAIT_ERR_UNSUPPORTED && status != PLAIT_ERR_BUSY);
 }
 
-static ucs_status_ptr_t end_at_once(const shim_post_t *post, plait_status_t outcome)
+static ucs_status_ptr_t end_at_once(shim_request_t *request, const ucp_request_param_t *param,
+                                    plait_status_t outcome)
 {
-    shim_request_t *request = post->request;
-
     if (was_accepted(request, outcome)) {
-        if (shim_has(post->param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
+        if (shim_has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
             complete(request, outcome);
             return request + 1;
         }
-        store_result(request, post->param);
+        store_result(request, param);
     }
 
     /* Open MPI ignores what a receive returns, and polls the request that it supplied. */
     ucs_status_t status = settle(request, outcome);
     if (outcome == PLAIT_ERR_BUSY) {
         status = UCS_ERR_NO_RESOURCE;
+    } else if (outcome == PLAIT_ERR_UNSUPPORTED &&
+               shim_names_device_memory(request->worker, param)) {
+        shim_explain("ucp", outcome);
     }
     request->status = status;
     if (request->pooled) {
@@ -224,11 +229,12 @@ static ucs_status_ptr_t end_at_once(const shim_post_t *post, plait_status_t outc
     return shim_pointer(status);
 }
 
-ucs_status_ptr_t shim_post_end(shim_post_t *post, plait_status_t status)
+SHIM_HOT ucs_status_ptr_t shim_post_end(shim_post_t *post, plait_status_t status)
 {
     ucp_worker_h worker = post->request->worker;
-    ucs_status_ptr_t result =
-        status == PLAIT_PENDING ? post->request + 1 : end_at_once(post, status);
+    ucs_status_ptr_t result = status == PLAIT_PENDING
+                                  ? post->request + 1
+                                  : end_at_once(post->request, post->param, status);
 
     shim_unlock(worker);
     return result;

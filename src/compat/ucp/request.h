@@ -96,6 +96,19 @@ static inline bool shim_may_try(ucp_worker_h worker, const ucp_request_param_t *
            !shim_names_device_memory(worker, param);
 }
 
+/* The native parameters of that try. Naming host memory saves asking a GPU's driver. */
+static inline const plait_op_params_t *shim_try_params(const ucp_request_param_t *param)
+{
+    static const plait_op_params_t any = PLAIT_INIT(any, .flags = PLAIT_OP_TRY);
+    static const plait_op_params_t host =
+        PLAIT_INIT(host, .flags = PLAIT_OP_TRY, .memory_type = PLAIT_MEMORY_HOST);
+
+    return shim_has(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
+                   param->memory_type == UCS_MEMORY_TYPE_HOST
+               ? &host
+               : &any;
+}
+
 static inline ucs_status_ptr_t shim_pointer(ucs_status_t status)
 {
     return UCS_STATUS_PTR(status);

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-static const plait_op_params_t try_only = PLAIT_INIT(try_only, .flags = PLAIT_OP_TRY);
-
 static plait_rkey_t *native_key(ucp_rkey_h rkey)
 {
     return (plait_rkey_t *)rkey;
@@ -12,8 +10,10 @@ static plait_rkey_t *native_key(ucp_rkey_h rkey)
 
 /* ---- Puts and gets. An empty one needs no key, and UCX does not look at it. ---- */
 
-static ucs_status_ptr_t post_put(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote,
-                                 ucp_rkey_h rkey, const ucp_request_param_t *param)
+__attribute__((noinline)) static ucs_status_ptr_t post_put(ucp_ep_h ep, const void *buffer,
+                                                           size_t count, uint64_t remote,
+                                                           ucp_rkey_h rkey,
+                                                           const ucp_request_param_t *param)
 {
     shim_post_t post;
 
@@ -32,8 +32,9 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint
     }
     shim_tally(ep->worker, SHIM_TALLY_PUT);
     if (shim_may_try(ep->worker, param)) {
-        plait_status_t status = plait_put(ep->native, buffer, count * shim_element_size(param),
-                                          remote_addr, native_key(rkey), &try_only, NULL);
+        plait_status_t status =
+            plait_put(ep->native, buffer, count * shim_element_size(param), remote_addr,
+                      native_key(rkey), shim_try_params(param), NULL);
         if (status != PLAIT_ERR_BUSY) {
             return shim_pointer(shim_status(status));
         }
@@ -103,8 +104,10 @@ static uint64_t load(const void *from, size_t width)
     return wide;
 }
 
-static ucs_status_ptr_t post_atomic(ucp_ep_h ep, const plait_atomic_t *atomic, uint64_t remote,
-                                    ucp_rkey_h rkey, const ucp_request_param_t *param)
+__attribute__((noinline)) static ucs_status_ptr_t post_atomic(ucp_ep_h ep,
+                                                              const plait_atomic_t *atomic,
+                                                              uint64_t remote, ucp_rkey_h rkey,
+                                                              const ucp_request_param_t *param)
 {
     shim_post_t post;
 
@@ -141,8 +144,8 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
 
     shim_tally(ep->worker, SHIM_TALLY_ATOMIC);
     if (shim_may_try(ep->worker, param)) {
-        plait_status_t status =
-            plait_atomic(ep->native, &atomic, remote_addr, native_key(rkey), &try_only, NULL);
+        plait_status_t status = plait_atomic(ep->native, &atomic, remote_addr, native_key(rkey),
+                                             shim_try_params(param), NULL);
         if (status != PLAIT_ERR_BUSY) {
             return shim_pointer(shim_status(status));
         }

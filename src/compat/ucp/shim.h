@@ -12,6 +12,9 @@
 #include <plait/plait.h>
 #include <sys/queue.h>
 
+/* On a definition: inlined into its callers, in other files too when linking optimises. */
+#define SHIM_HOT inline __attribute__((always_inline))
+
 #define SHIM_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* An optional field of a UCP parameter structure. One whose bit is clear may not even exist. */
@@ -116,6 +119,10 @@ plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **c
 /* ---- context.c ---- */
 
 bool shim_is_device_memory(ucp_context_h context, ucs_memory_type_t type);
+
+/* Plait's name for a type of memory. Refuses that of a device which Plait does not serve. */
+ucs_status_t shim_memory_type(ucp_context_h context, ucs_memory_type_t type,
+                              plait_memory_type_t *native);
 
 /* Stores `name`, or one made from the object's address if it is NULL. */
 void shim_name(char to[UCP_ENTITY_NAME_MAX], const char *name, const void *object);

@@ -1,8 +1,10 @@
 /* Tagged messages. */
 #include "compat/ucp/request.h"
 
-static ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
-                                  const ucp_request_param_t *param, uint32_t flags)
+__attribute__((noinline)) static ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer,
+                                                            size_t count, ucp_tag_t tag,
+                                                            const ucp_request_param_t *param,
+                                                            uint32_t flags)
 {
     shim_post_t post;
 
@@ -19,8 +21,8 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
 {
     shim_tally(ep->worker, SHIM_TALLY_TAG);
     if (shim_may_try(ep->worker, param)) {
-        plait_status_t status =
-            plait_tag_send(ep->native, buffer, count * shim_element_size(param), tag, NULL, NULL);
+        plait_status_t status = plait_tag_send(ep->native, buffer, count * shim_element_size(param),
+                                               tag, shim_try_params(param), NULL);
         if (status != PLAIT_ERR_BUSY) {
             return shim_pointer(shim_status(status));
         }

@@ -138,14 +138,14 @@ TEST_P(ucp, allocated_memory_has_a_pointer_only_over_shared_memory)
     EXPECT_EQ(UCS_ERR_INVALID_ADDR, ucp_rkey_ptr(window.key, window.remote + 4096, &pointer));
 }
 
-TEST_P(ucp, device_memory_is_refused_and_unknown_memory_is_not)
+TEST_P(ucp, memory_of_an_unserved_device_is_refused_and_unknown_memory_is_not)
 {
     ucp_request_param_t param = {UCP_OP_ATTR_FIELD_MEMORY_TYPE};
 
-    param.memory_type = UCS_MEMORY_TYPE_CUDA;
+    param.memory_type = UCS_MEMORY_TYPE_ROCM;
     testing::internal::CaptureStderr();
     EXPECT_EQ(UCS_ERR_UNSUPPORTED, wait(ucp_tag_send_nbx(ep, "x", 1, 1, &param)));
-    EXPECT_NE(std::string::npos, testing::internal::GetCapturedStderr().find("host memory"));
+    EXPECT_NE(std::string::npos, testing::internal::GetCapturedStderr().find("host and CUDA"));
     param.memory_type = UCS_MEMORY_TYPE_UNKNOWN;
     EXPECT_EQ(UCS_OK, wait(ucp_tag_send_nbx(ep, "x", 1, 1, &param)));
 }
