@@ -167,10 +167,8 @@ static unsigned receive(plait_socket_lane_t *lane)
 
 static void finish_dial(plait_socket_lane_t *lane)
 {
-    int error = 0;
-    socklen_t size = sizeof(error);
+    int error = plait_socket_dial_error(lane->watch.fd);
 
-    getsockopt(lane->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size);
     error = error != 0 ? error : plait_socket_establish(lane);
     if (error != 0) {
         report_error(lane, "cannot connect to", error);
