@@ -1,0 +1,131 @@
+/* Peers on one host that a container or a sandbox keeps apart. */
+#include "meeting.h"
+
+#include <csignal>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace
+{
+
+void leave(int namespaces)
+{
+    if (unshare(namespaces) != 0) {
+        give_up("cannot make a namespace");
+    }
+}
+
+/* Only a child enters the new namespace, so this process goes on as that child. */
+void own_process_ids()
+{
+    leave(CLONE_NEWPID);
+    if (fork() != 0) {
+        _exit(wait(nullptr) < 0 ? 1 : 0);
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+void own_users()
+{
+    const std::string map = "1000 " + std::to_string(geteuid()) + " 1";
+    leave(CLONE_NEWUSER);
+    write_file(std::string("/proc/self/uid_map"), map);
+}
+
+void forbid(uint32_t call)
+{
+    sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const sock_fprog filter{std::size(rules), rules};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0) {
+        give_up("cannot install a seccomp filter");
+    }
+}
+
+void limit_file_size()
+{
+    const rlimit limit{64 * KiB, 64 * KiB};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    /* Where the test's output is a longer file, a report of a failure would be lost. */
+    close(STDOUT_FILENO);
+}
+
+void enter_container()
+{
+    leave(CLONE_NEWIPC | CLONE_NEWUTS);
+    own_process_ids();
+    cover("/dev/shm", "size=4k");
+    if (mount("proc", "/proc", "proc", 0, nullptr) != 0) {
+        cover("/proc/1"); /* a mount of its own is refused where parts of /proc are hidden */
+    }
+    forbid(SYS_process_vm_readv);
+}
+
+struct Confinement {
+    const char *name;
+    void (*enter)();
+    const char *transport;
+};
+
+const Confinement confinements[] = {
+    {"pid_namespace", own_process_ids, "shm"},
+    {"user_namespace", own_users, "shm"},
+    {"user_namespace_that_maps_nobody", [] { leave(CLONE_NEWUSER); }, "tcp"},
+    {"ipc_namespace", [] { leave(CLONE_NEWIPC); }, "shm"},
+    {"no_cross_process_copy", [] { forbid(SYS_process_vm_readv); }, "shm"},
+    {"not_dumpable", [] { prctl(PR_SET_DUMPABLE, 0); }, "shm"},
+    {"tiny_dev_shm", [] { cover("/dev/shm", "size=4k"); }, "shm"},
+    {"container", enter_container, "shm"},
+    {"no_proc", [] { cover("/proc"); }, "tcp"},
+    /* These can map the other side's memory, though they can make none. */
+    {"no_memfd", [] { forbid(SYS_memfd_create); }, "shm"},
+    {"small_file_limit", limit_file_size, "shm"}};
+
+void PrintTo(const Confinement &confinement, std::ostream *out)
+{
+    *out << confinement.name;
+}
+
+class confined_peer : public HostsTest, public testing::WithParamInterface<Confinement>
+{
+protected:
+    void meet(const std::string &listen_at) const
+    {
+        a().run("ip link add eth0 up type veth; ip link set veth0 up; ip address add 10.0.0.1/24 "
+                "dev eth0");
+        Meeting meeting(
+            {GetParam().enter, {"PLAIT_NET_DEVICES=all", "PLAIT_LOG_LEVEL=error"}, listen_at, ""});
+        meeting.converse();
+        until([&] { return meeting.transport() == GetParam().transport; });
+        meeting.converse();
+        EXPECT_EQ(GetParam().transport, meeting.transport());
+
+        meeting.client.kill();
+        EXPECT_EQ(PLAIT_ERR_RESET, meeting.ep->wait_for_failure()) << meeting.ep->reason;
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, confined_peer, testing::ValuesIn(confinements),
+                         testing::PrintToStringParamName());
+
+TEST_P(confined_peer, works_by_worker_address_over_shm_where_it_can_attach)
+{
+    meet("");
+}
+
+TEST_P(confined_peer, works_through_a_listener_over_shm_where_it_can_attach)
+{
+    meet("127.0.0.1:0");
+}
+
+} // namespace

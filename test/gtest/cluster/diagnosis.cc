@@ -1,0 +1,122 @@
+/* plait_info --check, against a listener on this host or on another. */
+#include "meeting.h"
+
+#include <jansson.h>
+
+namespace
+{
+
+class path_check : public HostsTest
+{
+protected:
+    static std::function<void()> on(const Host &host, const Settings &settings)
+    {
+        return [&host, settings] {
+            host.enter();
+            unsetenv("PLAIT_NET_DEVICES");
+            for (const std::string &setting : settings) {
+                putenv(strdup(setting.c_str()));
+            }
+        };
+    }
+
+    /* Returns a line for each path: "tcp rail0 rail0 ok", or with the reason after the result. */
+    std::string check(const Host &far, int code, const Settings &settings = {}) const
+    {
+        Program listener({"plait_info", "--listen", ":0"}, on(far, settings));
+        const std::string where = listener.address();
+        const std::string host = &far == &a() ? "127.0.0.1" : "10.0.0.2";
+        Program checker({"plait_info", "--json", "--check", host + where.substr(where.rfind(':'))},
+                        on(a(), settings));
+        EXPECT_TRUE(checker.exits(code)) << checker.output();
+        EXPECT_TRUE(listener.exits(code));
+        EXPECT_HAS(listener.output(), "\ntogether   any             any             ok ");
+
+        json_t *all = json_loads(checker.output().c_str(), 0, nullptr);
+        const json_t *paths = json_object_get(all, "paths");
+        std::string lines = "\n";
+        for (size_t i = 0; i < json_array_size(paths); i++) {
+            lines += describe(json_array_get(paths, i)) + "\n";
+        }
+        json_decref(all);
+        return lines;
+    }
+
+private:
+    static std::string describe(const json_t *path)
+    {
+        std::string line;
+        for (const char *name : {"transport", "from", "to", "result", "reason"}) {
+            const char *text = json_string_value(json_object_get(path, name));
+            line += (line.empty() ? "" : " ") + std::string(text != nullptr ? text : "-");
+        }
+        for (const char *name :
+             {"round_trip_us", "send_mib_per_second", "receive_mib_per_second"}) {
+            EXPECT_EQ(contains(line, " ok -"), json_number_value(json_object_get(path, name)) > 0)
+                << line;
+        }
+        return line;
+    }
+};
+
+using slow_path_check = path_check;
+
+TEST_F(slow_path_check, on_one_host_measures_shm_and_loopback)
+{
+    const std::string lines = check(a(), 0);
+    EXPECT_HAS(lines, "\nshm memory memory ok -\n");
+    EXPECT_HAS(lines, "\ntcp lo lo ok -\n");
+}
+
+TEST_F(path_check, measures_the_rail_that_works_and_says_why_the_others_do_not)
+{
+    lay_rails();
+    cut("rail1");
+    a().join(b(), "rail2", "10.0.2.1/24", "10.7.7.2/24");
+    for (const Host *host : {&a(), &b()}) {
+        host->run("ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0");
+    }
+
+    const std::string lines = check(b(), 3);
+    EXPECT_HAS(lines, "\nshm - - skipped the two are not on one host");
+    EXPECT_HAS(lines, "\ntcp rail0 rail0 ok -\n");
+    EXPECT_HAS(lines, "\ntcp rail1 rail1 failed on the checker: rail1 is down\n");
+    EXPECT_HAS(lines, "\ntcp - rail2 failed ");
+    EXPECT_HAS(lines, "there is no route");
+    EXPECT_HAS(lines, "\ntcp docker0 docker0 skipped both hosts have the address 172.17.0.1/16\n");
+}
+
+TEST_F(slow_path_check, leaves_out_what_the_settings_do_and_keeps_to_their_port)
+{
+    lay_rails();
+    cut("rail1");
+    const std::string lines =
+        check(b(), 0, {"PLAIT_NET_DEVICES=rail0", "PLAIT_TLS=tcp", "PLAIT_TCP_PORT=7001"});
+    EXPECT_HAS(lines, "\nshm - - skipped on the checker: excluded by PLAIT_TLS=tcp\n");
+    EXPECT_HAS(lines, "\ntcp rail0 rail0 ok -\n");
+    EXPECT_FALSE(contains(lines, "rail1")) << lines;
+}
+
+TEST_F(slow_path_check, tells_a_silent_rail_from_one_that_loses_only_large_packets)
+{
+    lay_rails();
+    a().join(b(), "rail2", "10.0.2.1/24", "10.0.2.2/24");
+    drop(b(), "rail1");
+    b().run("nft 'table inet small { chain lose { type filter hook prerouting priority 0;"
+            " iifname rail2 meta length > 1000 drop; }; }'");
+
+    const std::string lines = check(b(), 3);
+    EXPECT_HAS(lines, "\ntcp rail0 rail0 ok -\n");
+    EXPECT_HAS(lines, "\ntcp rail1 rail1 failed cannot reach ");
+    EXPECT_HAS(lines, "\ntcp rail2 rail2 failed small packets pass and large ones do not");
+}
+
+TEST_F(path_check, names_mistakes_and_a_host_that_cannot_be_reached)
+{
+    EXPECT_TRUE(Program({"plait_info", "--check", "7000"}).exits(2, "HOST:PORT"));
+    EXPECT_TRUE(Program({"plait_info", "-d", "--listen", ":0"}).exits(2, "go alone"));
+    EXPECT_TRUE(
+        Program({"plait_info", "--check", "10.9.0.2:7000"}, on(a(), {})).exits(3, "no route"));
+}
+
+} // namespace
