@@ -1,0 +1,327 @@
+/* A libcuda.so.1 for machines without a GPU, which is stricter than the real one.
+ *
+ * Its device memory faults when the CPU touches it. A copy happens only when something waits for
+ * it, so a missing wait shows as wrong data. It aborts where a real driver's behaviour would be
+ * undefined: on a stale handle, the wrong context, or memory that is freed under a copy. */
+#include "standin_parts.h"
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PAGE ((size_t)sysconf(_SC_PAGESIZE))
+#define MOST_CONTEXTS 8
+typedef enum kind {
+    PINNED,
+    DEVICE,
+    MANAGED,
+    POOLED
+} kind_t;
+
+typedef struct block {
+    struct block *next;
+    uint8_t *address;
+    uint8_t *content; /* where its bytes really are */
+    size_t length;
+    unsigned long long id;
+    kind_t kind;
+    CUcontext context;
+} block_t;
+
+standin_t standin = {
+    .bus_ids = {"0000:1A:00.0", "00000000:2B:00.0"}, .copies_left = -1, .pinned_left = -1};
+pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+bool initialised;
+static struct CUctx_st contexts[STANDIN_GPUS];
+static block_t *blocks;
+static unsigned long long last_id;
+static _Thread_local CUcontext current[MOST_CONTEXTS];
+static _Thread_local unsigned depth;
+
+static block_t *block_at(CUdeviceptr address)
+{
+    block_t *block = blocks;
+
+    while (block != NULL && address - (uintptr_t)block->address >= block->length) {
+        block = block->next;
+    }
+    return block;
+}
+
+uint8_t *content_of(CUdeviceptr address, size_t length)
+{
+    const block_t *block = block_at(address);
+    unsigned char resident;
+
+    if (block == NULL) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers */
+        uint8_t *host = (uint8_t *)address;
+
+        return mincore(host - address % PAGE, 1, &resident) == 0 ? host : NULL;
+    }
+    size_t offset = address - (uintptr_t)block->address;
+
+    return length <= block->length - offset ? block->content + offset : NULL;
+}
+
+bool is_pinned(CUdeviceptr address)
+{
+    return block_at(address) != NULL && block_at(address)->kind == PINNED;
+}
+
+CUcontext current_context(void)
+{
+    INSIST(depth > 0);
+    return current[depth - 1];
+}
+
+static CUresult allocate(kind_t kind, size_t length, uint8_t **address)
+{
+    INSIST(depth > 0 && length > 0);
+    block_t *block = malloc(sizeof *block);
+    uint8_t *content =
+        mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    *address = kind == PINNED || standin.has_peer_memory
+                   ? content
+                   : mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    INSIST(block != NULL && content != MAP_FAILED && *address != MAP_FAILED);
+    *block = (block_t){blocks, *address, content, length, ++last_id, kind, current[depth - 1]};
+    blocks = block;
+    standin.pinned_bytes += kind == PINNED ? length : 0;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_device(kind_t kind, size_t length, CUdeviceptr *result)
+{
+    ENTER();
+    uint8_t *address;
+
+    allocate(kind, length, &address);
+    *result = (uintptr_t)address;
+    return CUDA_SUCCESS;
+}
+
+static CUresult release(block_t *block)
+{
+    block_t **place = &blocks;
+
+    INSIST(block != NULL);
+    INSIST(!is_being_copied(block->content, block->length));
+    while (*place != block) {
+        place = &(*place)->next;
+    }
+    *place = block->next;
+    standin.pinned_bytes -= block->kind == PINNED ? block->length : 0;
+    if (block->content != block->address) {
+        munmap(block->content, block->length);
+    }
+    munmap(block->address, block->length);
+    free(block);
+    return CUDA_SUCCESS;
+}
+
+/* ---- Devices and contexts ---- */
+
+CUresult cuInit(unsigned flags)
+{
+    initialised = flags == 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+    *name = error == CUDA_ERROR_INVALID_VALUE ? "CUDA_ERROR_INVALID_VALUE" : NULL;
+    return *name != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    ENTER();
+    *count = STANDIN_GPUS;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return ordinal >= 0 && ordinal < STANDIN_GPUS ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int capacity, CUdevice device)
+{
+    snprintf(text, (size_t)capacity, "%s", standin.bus_ids[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name, CUdevice device)
+{
+    (void)device;
+    *value = name == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED ||
+             name == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    ENTER();
+    *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    (void)device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    ENTER();
+    contexts[device].failed = false;
+    forget_handles(&contexts[device]);
+    for (block_t *block = blocks, *next; block != NULL; block = next) {
+        next = block->next;
+        if (block->context == &contexts[device]) {
+            release(block);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    INSIST(context != NULL && depth < MOST_CONTEXTS);
+    current[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    INSIST(depth > 0);
+    *context = current[--depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    ENTER();
+    *context = depth > 0 ? current[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    static _Thread_local CUstreamCaptureMode own;
+    CUstreamCaptureMode old = own;
+
+    own = *mode;
+    *mode = old;
+    return CUDA_SUCCESS;
+}
+
+/* ---- Memory ---- */
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t length)
+{
+    return allocate_device(DEVICE, length, address);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t length, unsigned flags)
+{
+    (void)flags;
+    return allocate_device(MANAGED, length, address);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t length, CUstream stream)
+{
+    (void)stream;
+    return allocate_device(POOLED, length, address);
+}
+
+CUresult cuMemHostAlloc(void **address, size_t length, unsigned flags)
+{
+    ENTER();
+    (void)flags;
+    if (standin.pinned_left == 0) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    standin.pinned_left--;
+    return allocate(PINNED, length, (uint8_t **)address);
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    ENTER();
+    return release(block_at(address));
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+    return cuMemFree((uintptr_t)address);
+}
+
+static void describe(const block_t *block, CUpointer_attribute name, void *value)
+{
+    if (name == CU_POINTER_ATTRIBUTE_CONTEXT) {
+        *(CUcontext *)value = block->kind != POOLED ? block->context : NULL;
+    } else if (name == CU_POINTER_ATTRIBUTE_BUFFER_ID) {
+        *(unsigned long long *)value = block->id;
+    } else if (name == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+        *(int *)value = (int)(block->context - contexts);
+    } else if (name == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
+        *(unsigned *)value = block->kind == MANAGED;
+    } else {
+        INSIST(name == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+        *(unsigned *)value = block->kind == PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    }
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *names, void **values,
+                                CUdeviceptr address)
+{
+    __atomic_add_fetch(&standin.queries, 1, __ATOMIC_RELAXED);
+    ENTER();
+    const block_t *block = block_at(address);
+
+    for (unsigned i = 0; block != NULL && i < count; i++) {
+        describe(block, names[i], values[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute name, CUdeviceptr address)
+{
+    ENTER();
+    INSIST(value != NULL && name == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && block_at(address) != NULL);
+    return CUDA_SUCCESS;
+}
+
+/* The file holds the address of the content, for a mock device in this process to follow. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t length,
+                                       CUmemRangeHandleType type, unsigned long long flags)
+{
+    ENTER();
+    const block_t *block = block_at(address);
+    const uint8_t *content = content_of(address, 1);
+    int *fd = handle;
+
+    INSIST(type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags == 0 && depth > 0);
+    INSIST(block != NULL && block->kind != MANAGED && address % PAGE == 0 && length % PAGE == 0);
+    *fd = memfd_create("dmabuf", 0);
+    INSIST(write(*fd, &content, sizeof content) == sizeof content);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
+                                    CUflushGPUDirectRDMAWritesScope scope)
+{
+    ENTER();
+    INSIST(depth > 0 && target == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX &&
+           scope >= CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+    standin.flushes++;
+    return CUDA_SUCCESS;
+}

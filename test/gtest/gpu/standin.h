@@ -1,0 +1,26 @@
+/* What the stand-in driver offers beyond cuda.h. A real driver has none of it. */
+#ifndef PLAIT_TEST_STANDIN_H
+#define PLAIT_TEST_STANDIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define STANDIN_GPUS 2
+
+typedef struct standin {
+    const char *bus_ids[STANDIN_GPUS];
+    long copies_left;     /* before each further one is refused; negative for no limit */
+    bool fails_late;      /* such a copy is accepted, and the wait for it fails */
+    long pinned_left;     /* likewise, allocations of pinned memory */
+    bool has_peer_memory; /* new memory does not fault, so that a mock NIC can use its address */
+
+    /* What it has seen. */
+    size_t pending; /* copies that were started and have not been waited for */
+    size_t most_pending;
+    size_t copies;
+    size_t pinned_bytes;
+    size_t queries; /* about pointers */
+    size_t flushes;
+} standin_t;
+
+#endif
