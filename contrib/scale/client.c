@@ -117,7 +117,7 @@ static _Noreturn void hold_clients(const char *server, size_t count, int report)
     }
     double typical = median(times, count);
 
-    for (bool told = write(report, &typical, sizeof(typical)) > 0; told;) {
+    if (write(report, &typical, sizeof(typical)) > 0) {
         pause();
     }
     _exit(CLI_FAILED);

@@ -136,6 +136,9 @@ static void add_cross_pairs(plait_selection_t *selection, pairing_t *pairing)
     const devices_t *lead = pairing->we_lead ? &pairing->local : &pairing->remote;
     const devices_t *follow = pairing->we_lead ? &pairing->remote : &pairing->local;
 
+    if (lead->count == 0 || follow->count == 0) {
+        return;
+    }
     for (unsigned step = 0;
          step < lead->count * follow->count && selection->config.lane_count < PLAIT_MAX_LANES;
          step++) {

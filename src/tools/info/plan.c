@@ -88,7 +88,7 @@ static bool is_broken(const device_t *device)
 /* A device that is unusable on one side is a lost path if the other has its like. */
 static void add_loss(report_t *report, const device_t *ours, const device_t *theirs)
 {
-    bool lost = ours != NULL &&
+    bool lost = ours != NULL && theirs != NULL &&
                 (is_used(ours) != is_used(theirs) || (is_broken(ours) && is_broken(theirs)));
 
     if (lost && !starts_with(ours->reason, "excluded") &&
