@@ -3,14 +3,15 @@
 #include "fuzz/scene.h"
 
 #define REMEMBERED 8
-#define ANY_KIND 24
+#define KINDS 24
 
 typedef struct meddler {
     bool packets;
     meddle_forge_t forge;
     wires_unit_t *memory[REMEMBERED];
     unsigned seen;
-    unsigned traps; /* a bit for each kind of packet or type of frame, and one for any */
+    unsigned traps;     /* a bit for each kind of packet or type of frame */
+    unsigned countdown; /* to a trap for whatever comes then */
 } meddler_t;
 
 static meddler_t meddler;
@@ -38,13 +39,14 @@ static wires_unit_t *watch(wires_lane_t *to, wires_unit_t *unit)
         return unit;
     }
     unsigned kind = meddler.packets ? prefix->kind : ((const plait_frame_t *)unit->bytes)->type;
-    unsigned sprung = meddler.traps & (1U << kind % ANY_KIND | 1U << ANY_KIND);
+    unsigned bit = 1U << kind % KINDS;
+    bool sprung = --meddler.countdown == 0 || (meddler.traps & bit) != 0;
     wires_unit_t **place = &meddler.memory[meddler.seen++ % REMEMBERED];
 
     free(*place);
     *place = unit;
-    meddler.traps &= ~sprung;
-    return sprung != 0 ? forged(to, unit) : wires_unit(unit->bytes, unit->length, &unit->key);
+    meddler.traps &= ~bit;
+    return sprung ? forged(to, unit) : wires_unit(unit->bytes, unit->length, &unit->key);
 }
 
 void meddle_start(bool packets, meddle_forge_t forge)
@@ -77,8 +79,10 @@ void meddle_step(void)
     size_t what = fuzz_below(16);
     wires_lane_t *lane = what >= 7 && what < 13 ? wires_pick() : NULL;
 
-    if (what < 7) {
-        meddler.traps |= 1U << (what < 2 ? ANY_KIND : fuzz_below(meddler.packets ? 9 : ANY_KIND));
+    if (what < 4) {
+        meddler.countdown = 1 + (unsigned)fuzz_below(6);
+    } else if (what < 7) {
+        meddler.traps |= 1U << fuzz_below(meddler.packets ? 9 : KINDS);
     } else if (what < 11 && lane != NULL) {
         slip_in(lane);
     } else if (lane != NULL) {

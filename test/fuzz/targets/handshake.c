@@ -15,13 +15,15 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
     bool sealed = how > 0 && plait_packet_unsign(copy, plait_challenge_seal(lane));
     bool proved = how > 1 && plait_packet_unsign(copy, &unit->key);
     plait_prefix_t *prefix = (plait_prefix_t *)copy->data;
+    plait_wire_dial_t *dial = (plait_wire_dial_t *)((plait_field_t *)(prefix + 1) + 1);
 
     if (how == 2 || how == 3) {
-        plait_wire_dial_t *dial = (plait_wire_dial_t *)((plait_field_t *)(prefix + 1) + 1);
-
         prefix->kind = how == 2 ? PLAIT_PACKET_REFUSE : (uint16_t)fuzz_below(9);
         dial->status = (int16_t)-fuzz_below(32);
         dial->echo = lane->dial.nonce;
+    } else if (how == 4) {
+        dial->slot = (uint8_t)(fuzz_below(12) - 4);
+        dial->route = (uint8_t)fuzz_below(4);
     } else {
         copy->capacity = PLAIT_MAX_FRAME;
         fuzz_damage_packet(copy);

@@ -18,7 +18,12 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
     } else if (how % 4 == 2) {
         frame->flags = (uint8_t)fuzz_below(32);
     }
-    if (how >= 6) {
+    if (how == 3 || how == 4) {
+        size_t more = 1 + fuzz_below(64);
+
+        memset(copy->data + copy->length, 0, more);
+        copy->length += more;
+    } else if (how >= 6) {
         fuzz_damage(copy);
     }
     if (how != 15) {
