@@ -10,7 +10,7 @@ class Load
 {
 public:
     static constexpr size_t window = 2;
-    static constexpr size_t piece = 100 * KiB + 7;
+    static constexpr size_t piece = 40 * KiB + 7;
 
     Load(Peer &peer, const Endpoint &endpoint);
     ~Load();

@@ -106,7 +106,9 @@ int breach(const char *format, ...)
     vsnprintf(fabric->controls.breach, sizeof(fabric->controls.breach), format, args);
     va_end(args);
     if (!fabric->controls.tolerant) {
-        fprintf(stderr, "strict verbs: %s\n", fabric->controls.breach);
+        /* A test may have diverted standard error. */
+        printf("strict verbs: %s\n", fabric->controls.breach);
+        fflush(stdout);
         abort();
     }
     return EINVAL;
