@@ -8,6 +8,9 @@
 /* Kept out of a hot caller, which then saves fewer registers. */
 #define PLAIT_APART __attribute__((noinline))
 
+/* On an enum that every connection stores: one byte. */
+#define PLAIT_SMALL __attribute__((packed))
+
 #define plait_likely(condition) __builtin_expect((condition), 1)
 #define plait_unlikely(condition) __builtin_expect((condition), 0)
 

@@ -101,7 +101,11 @@ void plait_task_move(plait_task_t *task, plait_stage_t stage)
     session->barriers -= is_queued_barrier(task);
     task->stage = (uint8_t)stage;
     session->barriers += is_queued_barrier(task);
-    plait_list_move(&session->tasks[stage], &task->call.link);
+    /* Without a list for it the session ends, and finds the task in its queue. */
+    if (stage != PLAIT_STAGE_QUEUED && !plait_session_occupy(session)) {
+        stage = PLAIT_STAGE_QUEUED;
+    }
+    plait_list_move(plait_stage_list(session, stage), &task->call.link);
 }
 
 void plait_task_list(plait_task_t *task)
@@ -127,7 +131,7 @@ void plait_task_unlist(plait_task_t *task)
         return;
     }
     task->flags &= ~(uint32_t)PLAIT_TASK_LISTED;
-    if (!plait_list_empty(&task->session->tasks[PLAIT_STAGE_QUEUED])) {
+    if (!plait_list_empty(&task->session->queue)) {
         plait_session_wake(task->session);
     }
     plait_multimap_remove(&task->worker->exchanges, &task->entry);
@@ -242,7 +246,7 @@ static void tell_peer(plait_task_t *task)
     } else if (task->stage == PLAIT_STAGE_QUEUED && (task->flags & PLAIT_TASK_BEGUN) != 0) {
         plait_record_send(session, PLAIT_RECORD_MORE, PLAIT_MORE_ABORT, 0, 0);
     } else if (task->stage == PLAIT_STAGE_ASSEMBLING) {
-        plait_letter_free(session->assembly, PLAIT_ERR_WITHDRAWN);
+        plait_letter_free(session->busy->assembly, PLAIT_ERR_WITHDRAWN);
     }
     plait_session_wake(session);
 }

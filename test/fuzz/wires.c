@@ -111,8 +111,10 @@ static void append(wires_lane_t *lane, const uint8_t *data, size_t length)
     while ((length = unit_length(lane->outbox + used, lane->outbox_length - used)) <=
            lane->outbox_length - used) {
         FUZZ_CHECK(length >= sizeof(plait_frame_t));
-        plait_list_append(&lane->peer->inbox,
-                          &wires_unit(lane->outbox + used, length, &lane->base.owner->key)->link);
+        const plait_handshake_t *handshake = lane->base.owner->handshake;
+        const plait_secret_t key = handshake != NULL ? handshake->key : (plait_secret_t){0};
+
+        plait_list_append(&lane->peer->inbox, &wires_unit(lane->outbox + used, length, &key)->link);
         used += length;
     }
     lane->outbox_length -= used;

@@ -22,7 +22,7 @@ static uint64_t patience(const plait_worker_t *worker)
 
 static void lose_patience(plait_timer_t *timer)
 {
-    plait_lane_close(plait_container_of(timer, plait_lane_t, patience), false);
+    plait_lane_close(plait_container_of(timer, plait_handshake_t, patience)->lane, false);
 }
 
 bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_listener_t *listener)
@@ -43,8 +43,9 @@ bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_l
         plait_listener_ref(lane->listener);
     }
     plait_list_append(&worker->strangers, &lane->link);
-    lane->patience.expire = lose_patience;
-    plait_worker_timer(worker, &lane->patience, plait_sum(lane->since, patience(worker)));
+    lane->handshake->patience.expire = lose_patience;
+    plait_worker_timer(worker, &lane->handshake->patience,
+                       plait_sum(lane->since, patience(worker)));
     return true;
 }
 
@@ -63,13 +64,13 @@ bool plait_admit_address(plait_lane_t *lane, const plait_wire_dial_t *theirs)
 {
     plait_worker_t *worker = lane->iface->worker;
 
-    lane->dial = (plait_wire_dial_t){.from = worker->id,
-                                     .to = theirs->from,
-                                     .ordinal = theirs->ordinal,
-                                     .to_token = theirs->from_token,
-                                     .incarnation = theirs->incarnation,
-                                     .nonce = plait_random_id(&worker->random),
-                                     .echo = theirs->nonce};
+    lane->handshake->dial = (plait_wire_dial_t){.from = worker->id,
+                                                .to = theirs->from,
+                                                .ordinal = theirs->ordinal,
+                                                .to_token = theirs->from_token,
+                                                .incarnation = theirs->incarnation,
+                                                .nonce = plait_random_id(&worker->random),
+                                                .echo = theirs->nonce};
     return theirs->to == 0 ? lane->listener != NULL && theirs->to_token == 0
                            : theirs->to == worker->id;
 }
@@ -195,17 +196,17 @@ static plait_status_t identify(plait_lane_t *lane, const plait_wire_dial_t *hell
         if (*session == NULL) {
             return PLAIT_ERR_CLOSED;
         }
-        lane->key = (*session)->secret;
-        if (plait_packet_is_signed(packet, &lane->key)) {
+        lane->handshake->key = (*session)->secret;
+        if (plait_packet_is_signed(packet, &lane->handshake->key)) {
             return PLAIT_OK;
         }
         give_up_greetings(*session);
         return PLAIT_ERR_ACCESS;
     }
     if (hello->to != 0) {
-        lane->key = worker->secret;
+        lane->handshake->key = worker->secret;
     }
-    if (!plait_packet_is_signed(packet, &lane->key) || hello->from_token == 0) {
+    if (!plait_packet_is_signed(packet, &lane->handshake->key) || hello->from_token == 0) {
         return PLAIT_ERR_ACCESS;
     }
     if (worker->closing) {
@@ -241,9 +242,9 @@ static unsigned choose_slot(const plait_lane_t *lane, const plait_wire_dial_t *h
     }
     for (unsigned slot = 0; slot < config->lane_count; slot++) {
         const plait_lane_config_t *option = &config->lanes[slot];
-        bool joins = lane->dial.route == PLAIT_ROUTE_PLAIN &&
+        bool joins = lane->handshake->dial.route == PLAIT_ROUTE_PLAIN &&
                      strcmp(option->local_device, lane->uct->device) == 0 &&
-                     strcmp(option->remote_device, lane->remote_device) == 0;
+                     strcmp(option->remote_device, lane->handshake->remote_device) == 0;
 
         if (plait_admit_fits(lane, slot) && (joins || (option->roles & PLAIT_LANE_ROUTED) != 0)) {
             return slot;
@@ -263,9 +264,9 @@ static void make_way(plait_lane_t *lane)
         plait_lane_t *other = plait_lane_at(link);
 
         prev = link->prev;
-        if (other->path != NULL
-                ? other->slot == lane->slot && other->dial.incarnation < lane->dial.incarnation
-                : ++inbound >= MAX_JOINING) {
+        if (other->path != NULL ? other->slot == lane->slot && other->handshake->dial.incarnation <
+                                                                   lane->handshake->dial.incarnation
+                                : ++inbound >= MAX_JOINING) {
             plait_lane_close(other, false);
         }
     }
@@ -276,10 +277,10 @@ void plait_admit_answer(plait_lane_t *lane)
     const plait_peer_t *acceptor = plait_session_referral(lane->session);
 
     if (acceptor != NULL) {
-        lane->slot = lane->dial.slot = PLAIT_SLOT_NONE;
-        lane->dial.route = PLAIT_ROUTE_REFERRED;
-        lane->dial.from = acceptor->id;
-        lane->dial.from_token = lane->session->token;
+        lane->slot = lane->handshake->dial.slot = PLAIT_SLOT_NONE;
+        lane->handshake->dial.route = PLAIT_ROUTE_REFERRED;
+        lane->handshake->dial.from = acceptor->id;
+        lane->handshake->dial.from_token = lane->session->token;
     }
     lane->session->answered = true;
     plait_lane_set_state(lane, PLAIT_LANE_ANSWERED);
@@ -292,13 +293,13 @@ static void place(plait_lane_t *lane, const plait_wire_dial_t *hello, plait_byte
     plait_wire_origin_t told;
 
     plait_field_read(plait_fields_find(fields, PLAIT_FIELD_ORIGIN), &told, sizeof told);
-    plait_text_clean(lane->remote_device, sizeof lane->remote_device, told.device,
-                     sizeof told.device);
-    lane->dial.route = memcmp(&seen, &told, offsetof(plait_wire_origin_t, usable)) == 0
-                           ? PLAIT_ROUTE_PLAIN
-                           : PLAIT_ROUTE_TRANSLATED;
+    plait_text_clean(lane->handshake->remote_device, sizeof lane->handshake->remote_device,
+                     told.device, sizeof told.device);
+    lane->handshake->dial.route = memcmp(&seen, &told, offsetof(plait_wire_origin_t, usable)) == 0
+                                      ? PLAIT_ROUTE_PLAIN
+                                      : PLAIT_ROUTE_TRANSLATED;
     lane->slot = choose_slot(lane, hello, told.usable != 0);
-    lane->dial.slot = (uint8_t)lane->slot;
+    lane->handshake->dial.slot = (uint8_t)lane->slot;
 }
 
 /* This side may have sent on its own dial already, which the peer has yet to see confirmed. But
@@ -317,7 +318,7 @@ void plait_admit_hello(plait_lane_t *lane, const plait_heard_t *heard)
     const plait_wire_dial_t *hello = &heard->dial;
     plait_session_t *session = NULL;
 
-    lane->owes_offer = hello->to == 0;
+    lane->handshake->owes_offer = hello->to == 0;
     plait_status_t status = plait_admit_address(lane, hello)
                                 ? identify(lane, hello, heard->packet, heard->fields, &session)
                                 : PLAIT_ERR_RESTARTED;
@@ -327,7 +328,7 @@ void plait_admit_hello(plait_lane_t *lane, const plait_heard_t *heard)
         return;
     }
     lane->session = session;
-    lane->dial.from_token = session->token;
+    lane->handshake->dial.from_token = session->token;
     if (session->state != PLAIT_SESSION_JOINED) {
         session->peer_token = hello->from_token;
     }

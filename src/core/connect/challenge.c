@@ -26,8 +26,9 @@ static const char unproved[] =
 /* The shared key itself is never copied into a lane, so wiping the context's is enough. */
 const plait_secret_t *plait_challenge_seal(const plait_lane_t *lane)
 {
-    return lane->state == PLAIT_LANE_ARRIVED && !lane->challenged ? &plait_lane_auth(lane)->key
-                                                                  : &lane->seal;
+    return lane->state == PLAIT_LANE_ARRIVED && !lane->handshake->challenged
+               ? &plait_lane_auth(lane)->key
+               : &lane->handshake->seal;
 }
 
 static void take_nonce(plait_lane_t *lane, const plait_heard_t *heard)
@@ -35,8 +36,9 @@ static void take_nonce(plait_lane_t *lane, const plait_heard_t *heard)
     plait_secret_t nonce;
 
     plait_field_read(plait_fields_find(heard->fields, PLAIT_FIELD_NONCE), &nonce, sizeof nonce);
-    lane->seal = plait_secret_hash(plait_challenge_seal(lane), nonce.bytes, sizeof nonce.bytes);
-    lane->challenged = true;
+    lane->handshake->seal =
+        plait_secret_hash(plait_challenge_seal(lane), nonce.bytes, sizeof nonce.bytes);
+    lane->handshake->challenged = true;
 }
 
 static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind, const plait_secret_t *key)
@@ -45,10 +47,11 @@ static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind, const plait
     plait_packet_t packet = plait_packet_begin(bytes, sizeof bytes, kind);
     plait_secret_t nonce = plait_random_secret(&lane->iface->worker->random);
 
-    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
+    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->handshake->dial,
+                     sizeof lane->handshake->dial);
     plait_packet_add(&packet, PLAIT_FIELD_NONCE, &nonce, sizeof nonce);
     plait_packet_sign(&packet, key);
-    lane->seal = plait_secret_hash(key, nonce.bytes, sizeof nonce.bytes);
+    lane->handshake->seal = plait_secret_hash(key, nonce.bytes, sizeof nonce.bytes);
     plait_lane_send_packet(lane, packet.data, packet.length);
 }
 
@@ -58,8 +61,8 @@ void plait_challenge_knock(plait_lane_t *lane)
 {
     const plait_ep_t *ep = lane->session->ep;
 
-    lane->dial.to = ep->peer != NULL ? ep->peer->id : 0;
-    lane->dial.nonce = plait_random_id(&ep->worker->random);
+    lane->handshake->dial.to = ep->peer != NULL ? ep->peer->id : 0;
+    lane->handshake->dial.nonce = plait_random_id(&ep->worker->random);
     send_nonce(lane, PLAIT_PACKET_KNOCK, &plait_lane_auth(lane)->key);
 }
 
@@ -70,7 +73,7 @@ static void give_up(plait_lane_t *lane, const plait_heard_t *heard, const char *
     plait_session_t *session = lane->session;
 
     if (session->state != PLAIT_SESSION_JOINED && !session->answered &&
-        (lane->dial.to == 0 || lane->dial.to == heard->dial.from)) {
+        (lane->handshake->dial.to == 0 || lane->handshake->dial.to == heard->dial.from)) {
         plait_session_end(session, PLAIT_ERR_AUTH, "%s", reason);
     } else {
         plait_lane_fail(lane, PLAIT_ERR_AUTH, reason);
@@ -80,13 +83,13 @@ static void give_up(plait_lane_t *lane, const plait_heard_t *heard, const char *
 static bool hear_acceptor(plait_lane_t *lane, const plait_heard_t *heard)
 {
     bool keyed = plait_lane_auth(lane)->required;
-    bool knocking = keyed && !lane->challenged;
+    bool knocking = keyed && !lane->handshake->challenged;
     int refusal = heard->kind == PLAIT_PACKET_REFUSE ? heard->dial.status : PLAIT_OK;
 
     if (knocking && heard->sealed && heard->kind == PLAIT_PACKET_CHALLENGE) {
         take_nonce(lane, heard);
         plait_handshake_hello(lane);
-    } else if (refusal == PLAIT_ERR_AUTH && !lane->challenged) {
+    } else if (refusal == PLAIT_ERR_AUTH && !lane->handshake->challenged) {
         give_up(lane, heard, keyed ? other_key : wants_key);
     } else if (knocking && refusal == PLAIT_ERR_UNSUPPORTED) {
         give_up(lane, heard, lacks_key);
@@ -105,7 +108,7 @@ static void turn_away(plait_lane_t *lane, plait_status_t why, const char *reason
     if (reason != NULL) {
         plait_admit_complain(lane, reason);
     }
-    lane->challenged = false; /* nothing is sealed for a stranger */
+    lane->handshake->challenged = false; /* nothing is sealed for a stranger */
     plait_handshake_refuse(lane, why, 0);
 }
 
@@ -116,7 +119,7 @@ static void hear_dialler(plait_lane_t *lane, const plait_heard_t *heard)
         turn_away(lane, PLAIT_ERR_RESTARTED, NULL);
     } else if (!plait_lane_auth(lane)->required) {
         turn_away(lane, PLAIT_ERR_UNSUPPORTED, wants_key);
-    } else if (lane->challenged) {
+    } else if (lane->handshake->challenged) {
         turn_away(lane, PLAIT_ERR_AUTH, unproved);
     } else if (heard->kind != PLAIT_PACKET_KNOCK) {
         turn_away(lane, PLAIT_ERR_AUTH, lacks_key);
@@ -124,15 +127,16 @@ static void hear_dialler(plait_lane_t *lane, const plait_heard_t *heard)
         turn_away(lane, PLAIT_ERR_AUTH, other_key);
     } else {
         take_nonce(lane, heard);
-        send_nonce(lane, PLAIT_PACKET_CHALLENGE, &lane->seal);
+        send_nonce(lane, PLAIT_PACKET_CHALLENGE, &lane->handshake->seal);
     }
 }
 
 bool plait_challenge_intercept(plait_lane_t *lane, const plait_heard_t *heard)
 {
-    bool trusted = !plait_lane_auth(lane)->required || (lane->challenged && heard->sealed);
+    bool trusted =
+        !plait_lane_auth(lane)->required || (lane->handshake->challenged && heard->sealed);
 
-    if (lane->state == PLAIT_LANE_GREETING && heard->dial.echo == lane->dial.nonce) {
+    if (lane->state == PLAIT_LANE_GREETING && heard->dial.echo == lane->handshake->dial.nonce) {
         return hear_acceptor(lane, heard);
     }
     if (lane->state == PLAIT_LANE_ARRIVED &&

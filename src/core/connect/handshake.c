@@ -46,12 +46,13 @@ static plait_packet_t begin(const plait_lane_t *lane, uint8_t bytes[PLAIT_MAX_FR
     const plait_worker_t *worker = lane->iface->worker;
     plait_packet_t packet = plait_packet_begin(bytes, PLAIT_MAX_FRAME, kind);
 
-    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->dial, sizeof lane->dial);
-    if (lane->dial.route == PLAIT_ROUTE_REFERRED && kind == PLAIT_PACKET_ACCEPT) {
+    plait_packet_add(&packet, PLAIT_FIELD_DIAL, &lane->handshake->dial,
+                     sizeof lane->handshake->dial);
+    if (lane->handshake->dial.route == PLAIT_ROUTE_REFERRED && kind == PLAIT_PACKET_ACCEPT) {
         const plait_peer_t *acceptor = plait_session_referral(lane->session);
 
         plait_packet_add(&packet, PLAIT_FIELD_OFFER, acceptor->offer, acceptor->offer_length);
-    } else if (lane->owes_offer) {
+    } else if (lane->handshake->owes_offer) {
         plait_packet_add(&packet, PLAIT_FIELD_OFFER, worker->offer.data, worker->offer.length);
     }
     return packet;
@@ -59,16 +60,16 @@ static plait_packet_t begin(const plait_lane_t *lane, uint8_t bytes[PLAIT_MAX_FR
 
 static void send_sealed(plait_lane_t *lane, plait_packet_t *packet)
 {
-    if (lane->challenged) {
-        plait_packet_sign(packet, &lane->seal);
+    if (lane->handshake->challenged) {
+        plait_packet_sign(packet, &lane->handshake->seal);
     }
     plait_lane_send_packet(lane, packet->data, packet->length);
 }
 
 static void send_signed(plait_lane_t *lane, plait_packet_t *packet)
 {
-    plait_packet_sign(packet, &lane->key);
-    lane->owes_offer = false;
+    plait_packet_sign(packet, &lane->handshake->key);
+    lane->handshake->owes_offer = false;
     send_sealed(lane, packet);
 }
 
@@ -81,17 +82,17 @@ static void say_hello(plait_lane_t *lane)
     plait_wire_origin_t origin = plait_handshake_origin(&lane->uct->local);
     uint8_t bytes[PLAIT_MAX_FRAME];
 
-    lane->key = first ? ep->peer_secret : session->peer_secret;
-    lane->owes_offer = first;
-    lane->dial = (plait_wire_dial_t){.from = ep->worker->id,
-                                     .to = ep->peer != NULL ? ep->peer->id : 0,
-                                     .ordinal = ep->ordinal,
-                                     .from_token = session->token,
-                                     .to_token = first ? 0 : session->peer_token,
-                                     .incarnation = lane->dial.incarnation,
-                                     .nonce = plait_random_id(&ep->worker->random),
-                                     .slot = lane->path->local != NULL ? (uint8_t)lane->slot
-                                                                       : PLAIT_SLOT_ANY};
+    lane->handshake->key = first ? ep->peer_secret : session->peer_secret;
+    lane->handshake->owes_offer = first;
+    lane->handshake->dial = (plait_wire_dial_t){
+        .from = ep->worker->id,
+        .to = ep->peer != NULL ? ep->peer->id : 0,
+        .ordinal = ep->ordinal,
+        .from_token = session->token,
+        .to_token = first ? 0 : session->peer_token,
+        .incarnation = lane->handshake->dial.incarnation,
+        .nonce = plait_random_id(&ep->worker->random),
+        .slot = lane->path->local != NULL ? (uint8_t)lane->slot : PLAIT_SLOT_ANY};
     origin.usable = plait_handshake_is_usable(lane);
     plait_text_clean(origin.device, sizeof origin.device, lane->uct->device, sizeof origin.device);
 
@@ -108,7 +109,7 @@ static void say_hello(plait_lane_t *lane)
 void plait_handshake_hello(plait_lane_t *lane)
 {
     plait_lane_set_state(lane, PLAIT_LANE_GREETING);
-    if (plait_lane_auth(lane)->required && !lane->challenged) {
+    if (plait_lane_auth(lane)->required && !lane->handshake->challenged) {
         plait_challenge_knock(lane);
     } else {
         say_hello(lane);
@@ -118,8 +119,8 @@ void plait_handshake_hello(plait_lane_t *lane)
 void plait_handshake_answer(plait_lane_t *lane, plait_packet_kind_t kind)
 {
     uint8_t bytes[PLAIT_MAX_FRAME];
-    plait_secret_t secret =
-        mask(lane->session->secret, &lane->key, lane->dial.nonce, lane->dial.echo);
+    plait_secret_t secret = mask(lane->session->secret, &lane->handshake->key,
+                                 lane->handshake->dial.nonce, lane->handshake->dial.echo);
     plait_packet_t packet = begin(lane, bytes, kind);
 
     plait_packet_add(&packet, PLAIT_FIELD_SECRET, &secret, sizeof secret);
@@ -130,11 +131,11 @@ void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t inc
 {
     uint8_t bytes[PLAIT_MAX_FRAME];
 
-    lane->dial.from = lane->iface->worker->id;
-    lane->dial.status = (int16_t)why;
-    lane->dial.incarnation = incarnation;
+    lane->handshake->dial.from = lane->iface->worker->id;
+    lane->handshake->dial.status = (int16_t)why;
+    lane->handshake->dial.incarnation = incarnation;
     /* With the offer, a client can say which transports were lacking. */
-    lane->owes_offer &= why == PLAIT_ERR_UNREACHABLE;
+    lane->handshake->owes_offer &= why == PLAIT_ERR_UNREACHABLE;
     plait_packet_t packet = begin(lane, bytes, PLAIT_PACKET_REFUSE);
 
     send_sealed(lane, &packet);
@@ -165,8 +166,9 @@ void plait_handshake_finish(plait_lane_t *lane, plait_bytes_t fields)
 
     if (session->state != PLAIT_SESSION_JOINED) {
         plait_field_read(plait_fields_find(fields, PLAIT_FIELD_SECRET), &secret, sizeof secret);
-        session->peer_secret = mask(secret, &lane->key, lane->dial.echo, lane->dial.nonce);
-        session->peer_token = lane->dial.to_token;
+        session->peer_secret = mask(secret, &lane->handshake->key, lane->handshake->dial.echo,
+                                    lane->handshake->dial.nonce);
+        session->peer_token = lane->handshake->dial.to_token;
         session->state = PLAIT_SESSION_JOINED;
     }
     plait_paths_confirm(session, lane);
@@ -176,7 +178,7 @@ void plait_handshake_finish(plait_lane_t *lane, plait_bytes_t fields)
         return;
     }
     if (lane->path != NULL && lane->path->iface == NULL &&
-        lane->dial.route == PLAIT_ROUTE_REFERRED) {
+        lane->handshake->dial.route == PLAIT_ROUTE_REFERRED) {
         plait_paths_drop_cm(session);
     } else if (lane->path != NULL) {
         plait_path_failed(
@@ -208,7 +210,7 @@ static bool reconfigure(plait_lane_t *lane, const plait_wire_dial_t *accept, pla
     }
     lane->path = &session->paths->items[session->paths->count - 1];
     lane->path->dial = lane;
-    lane->dial.to = peer->id;
+    lane->handshake->dial.to = peer->id;
     return true;
 }
 
@@ -224,12 +226,13 @@ static bool is_outrun(const plait_lane_t *lane, uint64_t peer_token)
         const plait_lane_t *other = plait_lane_at(link);
 
         if (lane->path != NULL && other->state == PLAIT_LANE_ANSWERED &&
-            other->slot == lane->slot && other->dial.incarnation > lane->dial.incarnation) {
+            other->slot == lane->slot &&
+            other->handshake->dial.incarnation > lane->handshake->dial.incarnation) {
             return true;
         }
     }
     return lane->slot != PLAIT_SLOT_NONE &&
-           (lane->dial.incarnation <= session->slots[lane->slot].incarnation ||
+           (lane->handshake->dial.incarnation <= session->slots[lane->slot].incarnation ||
             (lane->path != NULL && plait_lane_map_has(plait_session_healthy(session), lane->slot)));
 }
 
@@ -249,9 +252,9 @@ static void on_accept(plait_lane_t *lane, const plait_wire_dial_t *accept, plait
         plait_lane_fail(lane, PLAIT_ERR_BUSY, "another lane came first");
         return;
     }
-    lane->dial.to_token = accept->from_token;
-    lane->dial.echo = accept->nonce;
-    lane->dial.route = accept->route;
+    lane->handshake->dial.to_token = accept->from_token;
+    lane->handshake->dial.echo = accept->nonce;
+    lane->handshake->dial.route = accept->route;
     plait_handshake_answer(lane, PLAIT_PACKET_CONFIRM);
     if (lane->state != PLAIT_LANE_CLOSED) {
         plait_handshake_finish(lane, fields);
@@ -260,11 +263,11 @@ static void on_accept(plait_lane_t *lane, const plait_wire_dial_t *accept, plait
 
 static void on_confirm(plait_lane_t *lane, plait_bytes_t fields)
 {
-    if (lane->dial.route == PLAIT_ROUTE_REFERRED) {
+    if (lane->handshake->dial.route == PLAIT_ROUTE_REFERRED) {
         plait_session_end(lane->session, PLAIT_ERR_CLOSED, "another worker has accepted it");
         return;
     }
-    if (is_outrun(lane, lane->dial.to_token)) {
+    if (is_outrun(lane, lane->handshake->dial.to_token)) {
         plait_lane_fail(lane, PLAIT_ERR_BUSY, "another lane came first");
         return;
     }
@@ -309,7 +312,7 @@ static void on_refuse(plait_lane_t *lane, const plait_wire_dial_t *refusal, plai
         }
         return;
     case PLAIT_ERR_CLOSED:
-        if (plait_session_healthy(session) == 0 && refusal->from == lane->dial.to) {
+        if (plait_session_healthy(session) == 0 && refusal->from == lane->handshake->dial.to) {
             plait_session_end(session, PLAIT_ERR_CLOSED, "it has closed or given up this endpoint");
         } else {
             plait_lane_fail(lane, PLAIT_ERR_BUSY, "it has no such endpoint");
@@ -344,7 +347,7 @@ static bool parse(const plait_lane_t *lane, plait_packet_t *packet, plait_heard_
 /* Returns false if this is no time for such a packet, or it lacks its proof. */
 static bool dispatch(plait_lane_t *lane, const plait_heard_t *heard)
 {
-    bool answers = heard->dial.echo == lane->dial.nonce;
+    bool answers = heard->dial.echo == lane->handshake->dial.nonce;
 
     if (lane->state == PLAIT_LANE_ARRIVED && heard->kind == PLAIT_PACKET_HELLO) {
         plait_admit_hello(lane, heard);
@@ -353,11 +356,11 @@ static bool dispatch(plait_lane_t *lane, const plait_heard_t *heard)
         on_refuse(lane, &heard->dial, heard->fields);
     } else if (answers && lane->state == PLAIT_LANE_GREETING &&
                heard->kind == PLAIT_PACKET_ACCEPT &&
-               plait_packet_is_signed(heard->packet, &lane->key)) {
+               plait_packet_is_signed(heard->packet, &lane->handshake->key)) {
         on_accept(lane, &heard->dial, heard->fields);
     } else if (answers && lane->state == PLAIT_LANE_ANSWERED &&
                heard->kind == PLAIT_PACKET_CONFIRM &&
-               plait_packet_is_signed(heard->packet, &lane->key)) {
+               plait_packet_is_signed(heard->packet, &lane->handshake->key)) {
         on_confirm(lane, heard->fields);
     } else {
         return false;

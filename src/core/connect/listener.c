@@ -285,9 +285,10 @@ plait_status_t plait_listener_ask(plait_lane_t *lane, plait_peer_t *peer, plait_
         return PLAIT_ERR_BUSY;
     }
     plait_request_t *request = malloc(sizeof *request);
-    plait_ep_t *ep = request != NULL ? plait_ep_with_cm(lane->iface, peer, lane->dial.ordinal,
-                                                        &lane->uct->remote, greeting)
-                                     : NULL;
+    plait_ep_t *ep = request != NULL
+                         ? plait_ep_with_cm(lane->iface, peer, lane->handshake->dial.ordinal,
+                                            &lane->uct->remote, greeting)
+                         : NULL;
 
     if (ep == NULL) {
         free(request);
@@ -300,7 +301,7 @@ plait_status_t plait_listener_ask(plait_lane_t *lane, plait_peer_t *peer, plait_
     end->listener = lane->listener;
     plait_listener_ref(end->listener);
     request->ep = ep;
-    request->client_token = lane->dial.to_token;
+    request->client_token = lane->handshake->dial.to_token;
     request->listener = lane->listener;
     plait_listener_ref(request->listener);
     worker->request_count++;

@@ -184,7 +184,7 @@ static plait_peer_t *make_peer(plait_worker_t *worker, const plait_offer_t *offe
     }
     peer->id = offer->worker.id;
     peer->context = offer->worker.context;
-    peer->offer_length = bytes.length;
+    peer->offer_length = (uint16_t)bytes.length;
     peer->offer = (uint8_t *)peer->ends + ends_size;
     memcpy(peer->offer, bytes.data, bytes.length);
     memcpy(peer->ends, selection.ends, ends_size);
@@ -198,13 +198,51 @@ static plait_peer_t *make_peer(plait_worker_t *worker, const plait_offer_t *offe
     return peer;
 }
 
+static bool is_out_of_reach(const plait_worker_t *worker, plait_bytes_t value)
+{
+    plait_wire_device_t device;
+
+    plait_field_read(value, &device, sizeof device);
+    for (unsigned i = 0; i < worker->self_index; i++) {
+        for (unsigned j = 0; j < worker->ifaces[i].device_count; j++) {
+            if (worker->ifaces[i].devices[j].network == device.network) {
+                return false;
+            }
+        }
+    }
+    return (device.flags & PLAIT_UCT_DEVICE_HOST_ONLY) != 0;
+}
+
+/* Copies an offer without the devices that reach only their own host, if that is another. */
+static plait_bytes_t trim(const plait_worker_t *worker, plait_bytes_t fields, uint8_t *storage)
+{
+    plait_bytes_t value;
+    size_t length = 0;
+    bool dropping = false;
+
+    while (fields.length > 0) {
+        const uint8_t *start = fields.data;
+        unsigned type = plait_fields_next(&fields, &value);
+
+        dropping = type == PLAIT_FIELD_DEVICE ? is_out_of_reach(worker, value)
+                                              : dropping && type != PLAIT_FIELD_TRANSPORT;
+        if (!dropping || type < PLAIT_FIELD_DEVICE || type > PLAIT_FIELD_ADDRESS) {
+            memcpy(storage + length, start, (size_t)(fields.data - start));
+            length += (size_t)(fields.data - start);
+        }
+    }
+    return (plait_bytes_t){storage, length};
+}
+
 plait_status_t plait_peer_get(plait_worker_t *worker, plait_bytes_t bytes, plait_peer_t **peer)
 {
+    uint8_t trimmed[PLAIT_MAX_ADDRESS];
     plait_offer_t offer;
 
     if (bytes.data == NULL || !plait_offer_parse(bytes, &offer)) {
         return PLAIT_ERR_PROTOCOL;
     }
+    bytes = trim(worker, bytes, trimmed);
     *peer = find_peer(worker, offer.worker.id, bytes);
     if (*peer == NULL) {
         *peer = make_peer(worker, &offer, bytes);

@@ -37,8 +37,8 @@ typedef struct plait_peer {
     const plait_ep_config_t *config;
     uint64_t next_ordinal;
     bool gone; /* so nothing will pair with it again */
+    uint16_t offer_length;
     unsigned refs;
-    size_t offer_length;
     uint8_t *offer;           /* in the same allocation */
     plait_lane_ends_t ends[]; /* for each lane of the configuration */
 } plait_peer_t;

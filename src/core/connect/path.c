@@ -4,6 +4,7 @@
 
 #define STEADY_NS (2 * PLAIT_SECOND)  /* a lane that lasted less than this was flapping */
 #define HOPELESS_FAILURES 16          /* of a path that has never worked */
+#define MAX_FAILURES 1000             /* that are counted */
 #define HEAD_START_NS (20 * PLAIT_MS) /* for the side that dialled before; dials seldom cross */
 #define PROBE_NS (25 * PLAIT_MS)      /* between looks at a probe */
 #define EXIT_NS (10 * PLAIT_MS)       /* in which a dying process closes all its sockets */
@@ -204,7 +205,7 @@ void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
     lane->path = path;
     lane->session = session;
     lane->slot = path->slot;
-    lane->dial.incarnation = next_incarnation(session);
+    lane->handshake->dial.incarnation = next_incarnation(session);
     plait_list_append(&session->joining, &lane->link);
     plait_status_t status = path->iface != NULL
                                 ? ops->connect(iface->uct, path->local, &remote, &uct, &reason)
@@ -220,7 +221,7 @@ void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
 static void set_verdict(plait_path_t *path, plait_status_t verdict, const char *reason)
 {
     free(path->reason);
-    path->verdict = verdict;
+    path->verdict = (int8_t)verdict;
     path->reason = reason != NULL ? strdup(reason) : NULL;
 }
 
@@ -243,7 +244,7 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
         session->paths->barred_at = plait_clock();
     }
     set_verdict(path, why, reason);
-    path->failures++;
+    path->failures += path->failures < MAX_FAILURES;
     path->next_try = plait_max(path->tried_at + back_off(session, path), plait_clock() + PLAIT_MS);
 }
 
@@ -255,8 +256,9 @@ static bool is_route_of(const plait_path_t *path, const plait_lane_t *lane)
     if ((lane->session->ep->config->lanes[lane->slot].roles & PLAIT_LANE_ROUTED) == 0) {
         return true;
     }
-    return lane->dial.route == PLAIT_ROUTE_PLAIN &&
-           strcmp(plait_path_remote(lane->session, path).name, lane->remote_device) == 0 &&
+    return lane->handshake->dial.route == PLAIT_ROUTE_PLAIN &&
+           strcmp(plait_path_remote(lane->session, path).name, lane->handshake->remote_device) ==
+               0 &&
            (path->local == NULL || strcmp(path->local->name, lane->uct->device) == 0);
 }
 
@@ -337,7 +339,10 @@ void plait_paths_lost(plait_session_t *session, const plait_lane_t *lane, plait_
             path->trust = PLAIT_TRUST_INBOUND;
         }
         if (its_own) {
-            path->failures = steady ? 0 : path->failures + (why != PLAIT_OK);
+            path->failures = steady
+                                 ? 0
+                                 : (uint16_t)plait_min(path->failures + (why != PLAIT_OK ? 1U : 0U),
+                                                       MAX_FAILURES);
         }
         if (its_own || plait_session_healthy(session) == 0) {
             uint64_t delay = head_start + back_off(session, path);

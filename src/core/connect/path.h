@@ -5,7 +5,7 @@
 #include "core/session/session.h"
 
 /* How sure it is that a path leads to the peer, and so that a refusal there means its death. */
-typedef enum plait_trust {
+typedef enum PLAIT_SMALL plait_trust {
     PLAIT_TRUST_BARRED, /* it was refused while the peer lived, so a firewall bars it */
     PLAIT_TRUST_NONE,
     PLAIT_TRUST_INBOUND, /* only the peer has dialled it */
@@ -20,11 +20,11 @@ typedef struct plait_path {
     uint64_t tried_at;
     uint64_t next_try;
     char *reason;
-    plait_status_t verdict; /* of the last dial since a lane was live */
-    unsigned failures;
-    plait_trust_t trust;
     uint16_t remote; /* where the device starts in the peer's offer */
-    uint8_t slot;    /* PLAIT_SLOT_NONE through a CM */
+    uint16_t failures;
+    int8_t verdict; /* the status of the last dial since a lane was live */
+    plait_trust_t trust;
+    uint8_t slot; /* PLAIT_SLOT_NONE through a CM */
     bool host_only;
 } plait_path_t;
 

@@ -357,6 +357,8 @@ void plait_supervise(plait_timer_t *timer)
     session->wrote = false;
     if (session->watched) {
         look_again(&look, look.now + WATCH_NS);
+    } else {
+        plait_session_vacate(session);
     }
     if (look.next != PLAIT_NEVER) {
         plait_worker_timer(session->worker, timer, look.next);

@@ -31,7 +31,7 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     lane->in.task = task;
     plait_buffer_prefetch(&task->buffer, chunk.offset, length);
     if (task->stage == PLAIT_STAGE_READING) {
-        lane->session->fed = true;
+        lane->session->busy->fed = true;
         plait_session_wake(lane->session);
     }
 }
@@ -200,9 +200,9 @@ static size_t gather(plait_lane_t *lane, const uint8_t *data, size_t length)
     }
     length = plait_min(length, lane->partial_wanted - lane->partial_length);
     memcpy(lane->partial + lane->partial_length, data, length);
-    lane->partial_length += length;
+    lane->partial_length += (uint32_t)length;
     if (lane->partial_length == lane->partial_wanted) {
-        lane->partial_wanted = take_unit(lane, lane->partial, lane->partial_length);
+        lane->partial_wanted = (uint32_t)take_unit(lane, lane->partial, lane->partial_length);
         if (lane->partial_wanted <= lane->partial_length) {
             plait_pool_put(pool, lane->partial);
             lane->partial = NULL;
@@ -221,7 +221,7 @@ static PLAIT_APART void take_anything(plait_lane_t *lane, const uint8_t *data, s
         } else if (lane->partial != NULL) {
             used = gather(lane, data, length);
         } else if ((used = take_unit(lane, data, length)) > length) {
-            lane->partial_wanted = used;
+            lane->partial_wanted = (uint32_t)used;
             used = gather(lane, data, length);
         }
         data += used;

@@ -9,15 +9,18 @@ plait_lane_t *plait_lane_create(plait_iface_t *iface, plait_lane_state_t state)
 {
     plait_lane_t *lane = calloc(1, sizeof *lane);
 
-    if (lane != NULL) {
-        lane->iface = iface;
-        iface->worker->lanes_changed |= iface->lane_count++ == 0;
-        lane->ops = &iface->component->ops;
-        lane->counters = &iface->handshakes;
-        lane->state = PLAIT_LANE_CLOSED;
-        plait_list_init(&lane->link);
-        plait_lane_set_state(lane, state);
+    if (lane == NULL || (lane->handshake = calloc(1, sizeof *lane->handshake)) == NULL) {
+        free(lane);
+        return NULL;
     }
+    lane->handshake->lane = lane;
+    lane->iface = iface;
+    iface->worker->lanes_changed |= iface->lane_count++ == 0;
+    lane->ops = &iface->component->ops;
+    lane->counters = &iface->handshakes;
+    lane->state = PLAIT_LANE_CLOSED;
+    plait_list_init(&lane->link);
+    plait_lane_set_state(lane, state);
     return lane;
 }
 
@@ -32,7 +35,9 @@ void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
     plait_worker_t *worker = lane->iface->worker;
 
     worker->stranger_count -= lane->state == PLAIT_LANE_ARRIVED;
-    plait_timer_cancel(&worker->timers, &lane->patience);
+    if (lane->handshake != NULL) {
+        plait_timer_cancel(&worker->timers, &lane->handshake->patience);
+    }
     lane->state = state;
     lane->since = plait_clock();
     if (state < PLAIT_LANE_LIVE) {
@@ -46,7 +51,7 @@ void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
 
 void plait_lane_close(plait_lane_t *lane, bool deliver)
 {
-    if (lane->state == PLAIT_LANE_LIVE && lane->rdma != NULL) {
+    if (lane->state == PLAIT_LANE_LIVE && plait_lane_rdma(lane) != NULL) {
         lane->session->native &= ~plait_lane_bit(lane->slot);
         plait_work_halt(lane, deliver);
     }
@@ -73,6 +78,7 @@ void plait_lane_free(plait_lane_t *lane)
         plait_pool_put(&lane->iface->worker->block_pool, lane->partial);
     }
     lane->iface->worker->lanes_changed |= --lane->iface->lane_count == 0;
+    free(lane->handshake);
     free(lane->spill);
     free(lane);
 }
@@ -134,7 +140,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
         plait_records_move(session, heir < PLAIT_MAX_LANES ? session->slots[heir].lane : NULL);
     }
     plait_record_send(session, PLAIT_RECORD_LANE_DOWN,
-                      why == PLAIT_OK ? PLAIT_LANE_DOWN_RETIRED : 0, slot, lane->dial.incarnation);
+                      why == PLAIT_OK ? PLAIT_LANE_DOWN_RETIRED : 0, slot, lane->incarnation);
     /* Its writes can land until the peer has read that, so flushes and later work wait for it. */
     if (plait_work_is_writing(lane)) {
         session->fenced_seq = session->blind_seq = session->posted_seq = session->records.numbered;
@@ -161,9 +167,10 @@ void plait_lane_join(plait_lane_t *lane)
     plait_lane_set_state(lane, PLAIT_LANE_LIVE);
     lane->counters = &slot->counters;
     slot->lane = lane;
-    slot->incarnation = lane->dial.incarnation;
+    slot->incarnation = lane->incarnation = lane->handshake->dial.incarnation;
+    free(lane->handshake);
+    lane->handshake = NULL;
     session->live |= plait_lane_bit(lane->slot);
-    lane->rdma = lane->uct->domain != NULL ? lane->iface->component->rdma : NULL;
     plait_steer_review(session);
     session->paths->had_lane = true;
     announce(lane, PLAIT_EVENT_LANE_UP, PLAIT_OK, "its handshake is done");

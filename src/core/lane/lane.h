@@ -21,34 +21,45 @@ typedef struct plait_chunk_cursor {
     size_t left;
 } plait_chunk_cursor_t;
 
+/* What a lane needs only until it is live. */
+typedef struct plait_handshake {
+    plait_lane_t *lane;
+    plait_timer_t patience; /* with a stranger */
+    plait_wire_dial_t dial; /* as this end sends it */
+    plait_secret_t key;
+    plait_secret_t seal; /* the shared key, with the nonces so far mixed in */
+    bool challenged;     /* both are */
+    bool owes_offer;     /* the dialler does not know this worker yet */
+    char remote_device[PLAIT_NAME_SIZE];
+} plait_handshake_t;
+
 struct plait_lane {
     plait_uct_lane_t *uct;
     const plait_uct_ops_t *ops;
-    const plait_uct_rdma_ops_t *rdma; /* once live, if it takes work */
     struct plait_lane_work *work;
     plait_iface_t *iface;
     plait_session_t *session;
     plait_counters_t *counters; /* its slot's, once live */
     plait_lane_state_t state;
     unsigned slot;
+    uint8_t head_length; /* see `head` */
+    uint8_t head_sent;
     bool blocked; /* until the component says that it is writable */
     bool heard;   /* the peer has used it, so both ends hold it live */
     bool unreadable;
     bool deliver_on_close;
 
     /* Input. */
+    uint32_t partial_length;
+    uint32_t partial_wanted;
     uint8_t *partial; /* the start of a frame, in a pooled block */
-    size_t partial_length;
-    size_t partial_wanted;
     plait_chunk_cursor_t in;
 
     /* Output that must finish before anything else: `head`, then `spill` or the chunk. */
     plait_wire_chunk_t head;
-    size_t head_length;
-    size_t head_sent;
     uint8_t *spill;
-    size_t spill_length;
-    size_t spill_sent;
+    uint32_t spill_length;
+    uint32_t spill_sent;
     plait_chunk_cursor_t out;
 
     /* Health. */
@@ -56,24 +67,18 @@ struct plait_lane {
     uint64_t silent_since; /* zero unless an answer is overdue */
     uint64_t delivered;
     struct plait_lane_speed {
-        uint64_t bytes_per_ms; /* zero until measured */
+        uint32_t bytes_per_ms; /* zero until measured */
+        uint32_t least_rtt;
         uint64_t sampled_at;
         uint64_t delivered;
         uint64_t backlog;
-        uint64_t least_rtt;
     } speed;
 
-    /* Handshake. */
     plait_list_t link;       /* in the worker's strangers or closed lanes, or a session's joining */
-    plait_timer_t patience;  /* with a stranger */
     struct plait_path *path; /* that it was dialled over */
     plait_listener_t *listener;
-    plait_wire_dial_t dial; /* as this end sends it */
-    plait_secret_t key;
-    plait_secret_t seal; /* the shared key, with the nonces so far mixed in */
-    bool challenged;     /* both are */
-    bool owes_offer;     /* the dialler does not know this worker yet */
-    char remote_device[PLAIT_NAME_SIZE];
+    plait_handshake_t *handshake; /* NULL once it has been live */
+    uint64_t incarnation;         /* from then on */
 };
 
 static inline plait_lane_t *plait_lane_at(plait_list_t *link)
@@ -85,6 +90,12 @@ static inline plait_lane_t *plait_lane_at(plait_list_t *link)
 static inline bool plait_lane_is_ring(const plait_lane_t *lane)
 {
     return lane->ops->reserve != NULL;
+}
+
+/* NULL unless the lane, which has been live, takes RDMA work. */
+static inline const plait_uct_rdma_ops_t *plait_lane_rdma(const plait_lane_t *lane)
+{
+    return lane->uct->domain != NULL ? lane->iface->component->rdma : NULL;
 }
 
 /* lane.c */

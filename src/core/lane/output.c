@@ -65,8 +65,8 @@ size_t plait_lane_fill(plait_lane_t *lane, plait_buffer_t *buffer, size_t offset
 
 static void write_spill(plait_lane_t *lane)
 {
-    lane->spill_sent +=
-        put_bytes(lane, lane->spill + lane->spill_sent, lane->spill_length - lane->spill_sent);
+    lane->spill_sent += (uint32_t)put_bytes(lane, lane->spill + lane->spill_sent,
+                                            lane->spill_length - lane->spill_sent);
     if (lane->spill_sent == lane->spill_length) {
         free(lane->spill);
         lane->spill = NULL;
@@ -90,7 +90,7 @@ static void write_frame(plait_lane_t *lane)
 {
     struct iovec iov[PLAIT_UCT_MAX_IOV];
     plait_task_t *task = lane->out.task;
-    size_t head = lane->head_length - lane->head_sent;
+    size_t head = (size_t)lane->head_length - lane->head_sent;
     size_t payload = lane->out.left;
     unsigned count = 0;
 
@@ -109,7 +109,7 @@ static void write_frame(plait_lane_t *lane)
     }
     size_t taken = plait_lane_write(lane, iov, count, head + payload);
 
-    lane->head_sent += plait_min(taken, head);
+    lane->head_sent += (uint8_t)plait_min(taken, head);
     if (task != NULL) {
         plait_buffer_used(&task->buffer, plait_excess(taken, head));
         plait_transfer_unpin(task);
@@ -136,7 +136,7 @@ bool plait_lane_flush(plait_lane_t *lane)
 static bool make_spill(plait_lane_t *lane, size_t length)
 {
     lane->spill = malloc(length);
-    lane->spill_length = length;
+    lane->spill_length = (uint32_t)length;
     lane->spill_sent = 0;
     return lane->spill != NULL;
 }
@@ -160,7 +160,7 @@ void plait_lane_send_packet(plait_lane_t *lane, const uint8_t *packet, size_t le
     }
 }
 
-static void start_frame(plait_lane_t *lane, size_t head_length)
+static void start_frame(plait_lane_t *lane, uint8_t head_length)
 {
     lane->head_length = head_length;
     lane->head_sent = 0;

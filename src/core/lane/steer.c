@@ -30,7 +30,8 @@ void plait_steer_review(plait_session_t *session)
     session->native = 0;
     session->rails = 0;
     plait_lane_map_for_each (slot, session->live) {
-        session->native |= session->slots[slot].lane->rdma != NULL ? plait_lane_bit(slot) : 0;
+        session->native |=
+            plait_lane_rdma(session->slots[slot].lane) != NULL ? plait_lane_bit(slot) : 0;
     }
     plait_lane_map_for_each (slot, kin) {
         session->rails |=

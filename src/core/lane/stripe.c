@@ -30,7 +30,7 @@ static bool is_free(plait_lane_t *lane)
 
 static plait_task_t *next_source(plait_session_t *session)
 {
-    return plait_task_first(&session->tasks[PLAIT_STAGE_SOURCING]);
+    return plait_task_first(plait_stage_list(session, PLAIT_STAGE_SOURCING));
 }
 
 /* The oldest source that may take a lane outside `full`, or NULL. */
@@ -38,7 +38,7 @@ static plait_task_t *unblocked_source(plait_session_t *session, plait_lane_map_t
 {
     unsigned passed = 0;
 
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_SOURCING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_SOURCING)) {
         if ((session->bulk & ~full) == 0 || passed++ == MAX_PASSED) {
             break;
         }
@@ -57,7 +57,7 @@ static uint64_t bytes_per_ms(const plait_lane_t *lane)
 
 /* A moving average over MEMORY_US. A lane that ran dry shows only a lower bound of its speed. One
  * that was passed over shows nothing, so it is slowly thought faster until it is tried again. */
-static uint64_t revise(uint64_t estimate, uint64_t delivered, uint64_t elapsed_us, bool busy)
+static uint32_t revise(uint64_t estimate, uint64_t delivered, uint64_t elapsed_us, bool busy)
 {
     uint64_t weight = plait_min(elapsed_us, MEMORY_US / 4);
     uint64_t sample = delivered * 1000 / elapsed_us;
@@ -65,8 +65,8 @@ static uint64_t revise(uint64_t estimate, uint64_t delivered, uint64_t elapsed_u
     if (!busy) {
         sample = delivered == 0 ? estimate + estimate / 16 : plait_max(sample, estimate);
     }
-    return plait_min(1 + (estimate * (MEMORY_US - weight) + sample * weight) / MEMORY_US,
-                     UINT32_MAX);
+    return (uint32_t)plait_min(1 + (estimate * (MEMORY_US - weight) + sample * weight) / MEMORY_US,
+                               UINT32_MAX);
 }
 
 static void measure(plait_lane_t *lane, uint64_t now)
@@ -89,7 +89,7 @@ static void measure(plait_lane_t *lane, uint64_t now)
     speed->delivered = health.delivered;
     speed->backlog = health.backlog;
     if (speed->least_rtt == 0 || health.rtt_ns < speed->least_rtt) {
-        speed->least_rtt = health.rtt_ns;
+        speed->least_rtt = (uint32_t)plait_min(health.rtt_ns, UINT32_MAX);
     }
 }
 
@@ -119,7 +119,7 @@ static void follow_backlogs(plait_session_t *session)
             due = next_look(lane);
         }
         if (due != PLAIT_NEVER) {
-            plait_worker_timer(session->worker, &session->pace, due);
+            plait_worker_timer(session->worker, &session->busy->pace, due);
         }
     }
 }
@@ -129,7 +129,7 @@ static uint64_t bytes_waiting(plait_session_t *session)
 {
     uint64_t bytes = 0;
 
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_SOURCING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_SOURCING)) {
         const plait_ranges_t *ranges = &plait_task_at(link)->ranges;
 
         bytes += ranges->items[ranges->count - 1].end - ranges->items[0].start;
@@ -151,7 +151,7 @@ static plait_lane_t *choose(plait_session_t *session, plait_lane_map_t lanes, ui
     }
     plait_lane_map_for_each (slot, lanes & session->live) {
         plait_lane_t *lane = session->slots[slot].lane;
-        uint64_t lead = bytes_per_ms(lane) * (LEAD_MS + 2 * lane->speed.least_rtt / PLAIT_MS);
+        uint64_t lead = bytes_per_ms(lane) * (LEAD_MS + lane->speed.least_rtt / (PLAIT_MS / 2));
         uint64_t done_us = finish_us(lane, plait_min(waiting, LEAST_CHUNK));
 
         if (lane->speed.backlog < plait_max(lead, LEAST_LEAD) && done_us < best_us &&
@@ -199,7 +199,8 @@ static size_t share(plait_session_t *session)
 
         /* Finishing a lane's last chunk may have ended the source. */
         if (lane == NULL || source != unblocked_source(session, full)) {
-            plait_worker_timer(session->worker, &session->pace, now + MOST_PACE_US * PLAIT_US);
+            plait_worker_timer(session->worker, &session->busy->pace,
+                               now + MOST_PACE_US * PLAIT_US);
             full |= lanes;
             continue;
         }
@@ -218,7 +219,7 @@ unsigned plait_stripe(plait_session_t *session)
     plait_lane_map_for_each (slot, session->live) {
         plait_lane_flush(session->slots[slot].lane);
     }
-    if (plait_lane_map_has_several(session->bulk)) {
+    if (plait_lane_map_has_several(session->bulk) && plait_session_is_busy(session)) {
         sent = next_source(session) != NULL ? share(session) : 0;
         follow_backlogs(session);
         return sent > 0;

@@ -55,7 +55,7 @@ static bool finish_assembly(plait_session_t *session, plait_letter_t *letter)
 {
     plait_task_t *task = letter->task;
 
-    session->assembly = NULL;
+    session->busy->assembly = NULL;
     if (kind_of(letter) == PLAIT_MESSAGE_AM) {
         plait_am_dispatch(letter);
     } else if (kind_of(letter) != PLAIT_MESSAGE_TAG) {
@@ -71,12 +71,12 @@ static bool finish_assembly(plait_session_t *session, plait_letter_t *letter)
 
 static bool add_fragment(plait_session_t *session, plait_bytes_t fragment)
 {
-    plait_letter_t *letter = session->assembly;
+    plait_letter_t *letter = session->busy->assembly;
 
-    if (fragment.length > session->assembly_left) {
+    if (fragment.length > session->busy->assembly_left) {
         return false;
     }
-    session->assembly_left -= fragment.length;
+    session->busy->assembly_left -= fragment.length;
     if (letter == NULL) {
         return true;
     }
@@ -87,7 +87,7 @@ static bool add_fragment(plait_session_t *session, plait_bytes_t fragment)
                                                            fragment.data, fragment.length);
     }
     letter->offset += fragment.length;
-    return session->assembly_left > 0 || finish_assembly(session, letter);
+    return session->busy->assembly_left > 0 || finish_assembly(session, letter);
 }
 
 bool plait_message_on_more(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
@@ -95,10 +95,10 @@ bool plait_message_on_more(plait_session_t *session, const plait_frame_t *frame,
     if ((frame->flags & PLAIT_MORE_ABORT) == 0) {
         return add_fragment(session, body);
     }
-    if (session->assembly != NULL) {
-        plait_letter_withdraw(session->assembly, PLAIT_ERR_WITHDRAWN);
+    if (session->busy->assembly != NULL) {
+        plait_letter_withdraw(session->busy->assembly, PLAIT_ERR_WITHDRAWN);
     }
-    session->assembly_left = 0;
+    session->busy->assembly_left = 0;
     return true;
 }
 
@@ -117,7 +117,7 @@ static bool is_well_formed(const plait_session_t *session, const plait_wire_mess
     bool rendezvous = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) != 0;
     const plait_credit_t *credit = &session->credit[PLAIT_ACCOUNT_TAG];
 
-    if (session->assembly_left > 0 || frame->aux > PLAIT_MAX_HEADER ||
+    if (session->busy->assembly_left > 0 || frame->aux > PLAIT_MAX_HEADER ||
         (first->id > 1 ? first->id % 2 == 0 : rendezvous)) {
         return false;
     }
@@ -143,6 +143,9 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
     if (head == NULL || header.data == NULL || !is_well_formed(session, &first, frame)) {
         return false;
     }
+    if (!plait_session_occupy(session)) {
+        return true;
+    }
     bool tagged = (frame->flags & PLAIT_MESSAGE_KIND) == PLAIT_MESSAGE_TAG;
     bool eager = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0;
     plait_task_t *task = tagged ? plait_match_take_receive(session->worker, first.tag) : NULL;
@@ -166,8 +169,8 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
 
     letter->charged = paid && tagged && eager && task == NULL;
     if (eager) {
-        session->assembly = letter;
-        session->assembly_left = first.length;
+        session->busy->assembly = letter;
+        session->busy->assembly_left = first.length;
     }
     if (task != NULL) {
         plait_letter_receive(letter, task);

@@ -30,13 +30,13 @@ static bool top_up(plait_worker_t *worker, plait_credit_t *credit, uint64_t need
     uint64_t room =
         plait_excess(plait_sum(PLAIT_CREDIT_ALLOWANCE, plait_excess(cap, others)), credit->held);
     uint64_t share = PLAIT_CREDIT_ALLOWANCE + plait_excess(cap / 2, others) / 8;
-    uint64_t window = plait_min(plait_min(2 * credit->window, MAX_WINDOW), share);
+    uint64_t window = plait_min(plait_min(2 * (uint64_t)credit->window, MAX_WINDOW), share);
     uint64_t target = plait_min(needed <= room ? plait_max(window, needed) : window, room);
 
     if (target < unused + LEAST_GRANT && (unused >= needed || target < needed)) {
         return false;
     }
-    credit->window = window;
+    credit->window = (uint32_t)window;
     credit->granted = credit->used + target;
     return true;
 }

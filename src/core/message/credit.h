@@ -30,9 +30,9 @@ typedef struct plait_credit {
     uint64_t limit;
     plait_credit_state_t state;
 
-    uint64_t used; /* as receiver */
+    uint32_t window; /* as receiver: how far ahead it grants */
+    uint64_t used;
     uint64_t granted;
-    uint64_t window; /* how far ahead it grants */
     uint64_t held;
     uint64_t charged;
 } plait_credit_t;

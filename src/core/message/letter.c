@@ -59,7 +59,7 @@ void plait_letter_announce(plait_letter_t *letter, uint64_t id)
     letter->id = id;
     plait_multimap_insert(&session->worker->announced, &letter->by_id,
                           plait_session_key(session, id));
-    plait_list_append(&session->announced, &letter->announced_link);
+    plait_list_append(&session->busy->announced, &letter->announced_link);
 }
 
 plait_letter_t *plait_letter_find(plait_session_t *session, uint64_t id)
@@ -94,8 +94,8 @@ void plait_letter_free(plait_letter_t *letter, plait_status_t answer)
         plait_match_remove_letter(worker, letter);
     }
     plait_list_remove(&letter->call.link);
-    if (session->assembly == letter) {
-        session->assembly = NULL;
+    if (session->busy->assembly == letter) {
+        session->busy->assembly = NULL;
     }
     if (id != 0) {
         plait_exchange_answer(session, id, answer, answer != PLAIT_OK ? PLAIT_DONE_UNTOUCHED : 0);
@@ -179,7 +179,7 @@ void plait_letter_receive(plait_letter_t *letter, plait_task_t *task)
         plait_task_finish(task, letter->failure, PLAIT_EFFECT_MAYBE);
     } else if ((letter->flags & PLAIT_MESSAGE_RENDEZVOUS) != 0) {
         receive_rendezvous(letter, task);
-    } else if (session->assembly != letter) {
+    } else if (session->busy->assembly != letter) {
         plait_receive_whole(task, message->tag, message->data, message->length);
     } else {
         if (letter->place == PLAIT_LETTER_UNMATCHED) {
@@ -202,12 +202,13 @@ void plait_letter_withdraw(plait_letter_t *letter, plait_status_t why)
     plait_task_t *task = letter->task;
 
     take_id(letter);
-    if (session->assembly != letter && (letter->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0) {
+    if (session->busy->assembly != letter && (letter->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0) {
         return;
     }
     if (letter->place >= PLAIT_LETTER_HANDLED) {
         letter->failure = why;
-        session->assembly = session->assembly != letter ? session->assembly : NULL;
+        session->busy->assembly =
+            session->busy->assembly != letter ? session->busy->assembly : NULL;
         return;
     }
     plait_letter_free(letter, why);

@@ -288,7 +288,7 @@ static bool send_at_once(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag, p
 static plait_status_t decline(plait_session_t *session, plait_task_kind_t kind, size_t length)
 {
     if (kind == PLAIT_TASK_TAG_SEND && length <= PLAIT_FRAGMENT &&
-        plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) &&
+        plait_list_empty(&session->queue) &&
         !plait_credit_covers(&session->credit[PLAIT_ACCOUNT_TAG], length)) {
         plait_credit_ask(session, length);
     }

@@ -29,7 +29,7 @@ unsigned plait_stream_run(plait_session_t *session)
     uint64_t before = session->records.numbered;
     plait_task_t *task;
 
-    while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_PARKED])) != NULL &&
+    while ((task = plait_task_first(plait_stage_list(session, PLAIT_STAGE_PARKED))) != NULL &&
            send_some(task)) {
     }
     return session->records.numbered != before;
@@ -109,14 +109,16 @@ bool plait_stream_on_data(plait_session_t *session, const plait_frame_t *frame, 
 
     (void)frame;
     while (body.length > 0 &&
-           (task = plait_task_first(&session->tasks[PLAIT_STAGE_STREAMING])) != NULL) {
+           (task = plait_task_first(plait_stage_list(session, PLAIT_STAGE_STREAMING))) != NULL) {
         plait_bytes_take(&body, fill(task, body));
         finish_if_satisfied(task);
     }
     if (body.length == 0 || !plait_ep_has_reader(session->ep)) {
         return plait_credit_use(session, PLAIT_ACCOUNT_STREAM, length, false);
     }
-    plait_letter_t *letter = plait_letter_create(session, 0, length, (plait_bytes_t){0}, true);
+    plait_letter_t *letter = plait_session_occupy(session)
+                                 ? plait_letter_create(session, 0, length, (plait_bytes_t){0}, true)
+                                 : NULL;
 
     if (letter == NULL) {
         plait_session_out_of_memory(session);
@@ -125,33 +127,33 @@ bool plait_stream_on_data(plait_session_t *session, const plait_frame_t *frame, 
     letter->offset = length - body.length;
     letter->place = PLAIT_LETTER_STREAM;
     memcpy(letter->bytes + letter->offset, body.data, body.length);
-    plait_list_append(&session->stream, &letter->call.link);
-    session->stream_bytes += body.length;
+    plait_list_append(&session->busy->stream, &letter->call.link);
+    session->busy->stream_bytes += body.length;
     letter->charged = plait_credit_use(session, PLAIT_ACCOUNT_STREAM, length, true);
     return letter->charged;
 }
 
 void plait_stream_close(plait_session_t *session, plait_status_t why, bool discard)
 {
-    while (!plait_list_empty(&session->tasks[PLAIT_STAGE_STREAMING])) {
-        plait_task_abort(plait_task_first(&session->tasks[PLAIT_STAGE_STREAMING]), why);
+    while (!plait_list_empty(plait_stage_list(session, PLAIT_STAGE_STREAMING))) {
+        plait_task_abort(plait_task_first(plait_stage_list(session, PLAIT_STAGE_STREAMING)), why);
     }
-    while (discard && !plait_list_empty(&session->stream)) {
-        plait_letter_free(plait_letter_at(session->stream.next), PLAIT_OK);
-        session->stream_bytes = 0;
+    while (discard && !plait_list_empty(&session->busy->stream)) {
+        plait_letter_free(plait_letter_at(session->busy->stream.next), PLAIT_OK);
+        session->busy->stream_bytes = 0;
     }
 }
 
 static void receive(plait_session_t *session, plait_task_t *task)
 {
     task->kind = PLAIT_TASK_STREAM_RECV;
-    while (task->length < task->buffer.length && !plait_list_empty(&session->stream)) {
-        plait_letter_t *letter = plait_letter_at(session->stream.next);
+    while (task->length < task->buffer.length && !plait_list_empty(&session->busy->stream)) {
+        plait_letter_t *letter = plait_letter_at(session->busy->stream.next);
         size_t taken = fill(task, (plait_bytes_t){letter->bytes + letter->offset,
                                                   letter->message.length - letter->offset});
 
         letter->offset += taken;
-        session->stream_bytes -= taken;
+        session->busy->stream_bytes -= taken;
         if (letter->offset == letter->message.length) {
             plait_letter_free(letter, PLAIT_OK);
         }
@@ -205,7 +207,7 @@ static plait_message_t *claim(plait_session_t *session, plait_letter_t *letter)
     if (letter->offset > 0) {
         memmove(letter->bytes, letter->bytes + letter->offset, message->length);
     }
-    session->stream_bytes -= message->length;
+    session->busy->stream_bytes -= message->length;
     plait_list_remove(&letter->call.link);
     plait_letter_hold(letter);
     return message;
@@ -215,8 +217,8 @@ plait_message_t *plait_stream_claim(plait_ep_t *ep)
 {
     plait_worker_enter(ep->worker);
     plait_session_t *session = ep->session;
-    plait_message_t *message = session != NULL && !plait_list_empty(&session->stream)
-                                   ? claim(session, plait_letter_at(session->stream.next))
+    plait_message_t *message = session != NULL && !plait_list_empty(&session->busy->stream)
+                                   ? claim(session, plait_letter_at(session->busy->stream.next))
                                    : NULL;
 
     plait_worker_leave(ep->worker);

@@ -32,7 +32,7 @@ static void gather_keys(plait_task_t *task, plait_lane_map_t lanes)
 
         if (keys != NULL) {
             native->keys[native->key_count++] =
-                (plait_wire_native_key_t){(uint32_t)lane->dial.incarnation, keys->remote_key};
+                (plait_wire_native_key_t){(uint32_t)lane->incarnation, keys->remote_key};
         }
     }
 }
@@ -190,17 +190,16 @@ bool plait_native_on_expose(plait_session_t *session, const plait_frame_t *frame
 
 void plait_native_report(plait_session_t *session)
 {
-    plait_lane_map_for_each (slot, session->unreported) {
-        uint8_t *body = plait_record_begin(session, sizeof(plait_wire_word_t));
+    plait_lane_map_for_each (slot, session->native) {
+        uint64_t bytes = plait_work_take_unreported(session->slots[slot].lane);
+        uint8_t *body = bytes > 0 ? plait_record_begin(session, sizeof(plait_wire_word_t)) : NULL;
 
         if (body != NULL) {
-            ((plait_wire_word_t *)body)->value = session->slots[slot].unreported;
+            ((plait_wire_word_t *)body)->value = bytes;
             plait_record_end(session, body, sizeof(plait_wire_word_t), PLAIT_RECORD_WAS_READ, 0,
                              slot);
         }
-        session->slots[slot].unreported = 0;
     }
-    session->unreported = 0;
 }
 
 bool plait_native_on_report(plait_session_t *session, const plait_frame_t *frame,

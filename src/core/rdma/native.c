@@ -55,7 +55,7 @@ const plait_uct_registration_t *plait_native_keys(plait_task_t *task, plait_lane
     if (!task->native->located) {
         locate(task);
     }
-    return plait_enrolment_keys(task->worker->context, &task->native->local, lane->rdma,
+    return plait_enrolment_keys(task->worker->context, &task->native->local, plait_lane_rdma(lane),
                                 lane->uct->domain);
 }
 
@@ -105,7 +105,7 @@ const plait_wire_native_key_t *plait_native_far_key(const plait_native_t *native
                                                     const plait_lane_t *lane)
 {
     return find_key(native->keys, native->key_count,
-                    native->role == PLAIT_NATIVE_READER ? (uint32_t)lane->dial.incarnation
+                    native->role == PLAIT_NATIVE_READER ? (uint32_t)lane->incarnation
                                                         : lane->uct->peer_domain);
 }
 
@@ -155,7 +155,7 @@ bool plait_native_start(plait_task_t *task)
         plait_native_end(task);
         return false;
     }
-    bool alone = plait_list_empty(&session->tasks[PLAIT_STAGE_MOVING]);
+    bool alone = plait_list_empty(plait_stage_list(session, PLAIT_STAGE_MOVING));
 
     native->extents = task->access.extents;
     plait_task_new_id(task);
@@ -176,7 +176,7 @@ bool plait_native_start(plait_task_t *task)
  * thus follows the LANE_DOWN that makes the target close the lane of its lost writes. */
 static void requeue(plait_task_t *task)
 {
-    plait_list_t *queue = &task->session->tasks[PLAIT_STAGE_QUEUED];
+    plait_list_t *queue = &task->session->queue;
     const plait_task_t *first = plait_task_first(queue);
     plait_list_t *behind =
         first != NULL && (first->flags & PLAIT_TASK_BEGUN) != 0 ? queue->next->next : queue->next;

@@ -104,6 +104,9 @@ bool plait_native_on_report(plait_session_t *session, const plait_frame_t *frame
 unsigned plait_work_run(plait_session_t *session);
 void plait_work_completed(plait_uct_lane_t *uct, unsigned count);
 
+/* The bytes that the lane has read from sources since it was last asked. */
+uint64_t plait_work_take_unreported(plait_lane_t *lane);
+
 /* Takes a task off a lane. False if only closing the lane can do that. */
 bool plait_work_forget(plait_lane_t *lane, const plait_task_t *task);
 

@@ -23,6 +23,7 @@ typedef struct plait_lane_work {
     unsigned count;
     unsigned posted;
     size_t bytes;
+    uint64_t unreported; /* read from a source, which has not been told */
     plait_uct_work_t items[PLAIT_UCT_MAX_WORK];
     piece_t pieces[PLAIT_UCT_MAX_WORK];
     uint8_t *stage;
@@ -43,7 +44,8 @@ static const plait_uct_registration_t *stage_keys(plait_lane_t *lane)
         plait_enrolment_init(&work->stage_keys, &stage, PLAIT_UCT_LOCAL_WRITE,
                              plait_random_id(&worker->random));
     }
-    return plait_enrolment_keys(worker->context, &work->stage_keys, lane->rdma, lane->uct->domain);
+    return plait_enrolment_keys(worker->context, &work->stage_keys, plait_lane_rdma(lane),
+                                lane->uct->domain);
 }
 
 /* Where the next staged piece can start, or NULL while the largest would not fit. */
@@ -232,8 +234,8 @@ static unsigned ring_doorbell(plait_lane_t *lane)
     if (work == NULL || work->posted == work->count) {
         return 0;
     }
-    unsigned taken =
-        lane->rdma->post(lane->uct, &work->items[work->posted], work->count - work->posted);
+    unsigned taken = plait_lane_rdma(lane)->post(lane->uct, &work->items[work->posted],
+                                                 work->count - work->posted);
 
     work->posted += taken;
     plait_lane_note_traffic(lane);
@@ -245,7 +247,7 @@ unsigned plait_work_run(plait_session_t *session)
     unsigned waiting = 0;
     unsigned work = 0;
 
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_MOVING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_MOVING)) {
         if (advance(plait_task_at(link)) && ++waiting == MAX_PASSED) {
             break;
         }
@@ -260,13 +262,19 @@ unsigned plait_work_run(plait_session_t *session)
 
 static void count_piece(plait_lane_t *lane, const plait_task_t *task, const plait_uct_work_t *item)
 {
-    plait_session_t *session = lane->session;
-
     *(item->write ? &lane->counters->bytes_sent : &lane->counters->bytes_received) += item->length;
-    if (task->native->role == PLAIT_NATIVE_READER) {
-        session->slots[lane->slot].unreported += item->length;
-        session->unreported |= plait_lane_bit(lane->slot);
+    lane->work->unreported += task->native->role == PLAIT_NATIVE_READER ? item->length : 0;
+}
+
+uint64_t plait_work_take_unreported(plait_lane_t *lane)
+{
+    uint64_t bytes = 0;
+
+    if (lane->work != NULL) {
+        bytes = lane->work->unreported;
+        lane->work->unreported = 0;
     }
+    return bytes;
 }
 
 /* Chunks that were sent before a lane failed may have brought some of it. */
@@ -353,7 +361,7 @@ void plait_work_halt(plait_lane_t *lane, bool deliver)
     if (deliver && (work == NULL || work->count == 0) && lane->session->lenders == 0) {
         return;
     }
-    lane->rdma->halt(lane->uct);
+    plait_lane_rdma(lane)->halt(lane->uct);
     for (unsigned i = 0; work != NULL && i < work->count; i++) {
         if (work->pieces[i].task != NULL) {
             work->pieces[i].task->native->in_flight--;

@@ -4,7 +4,7 @@
 
 void plait_close_finish(plait_session_t *session)
 {
-    plait_task_t *task = plait_task_first(&session->tasks[PLAIT_STAGE_CLOSING]);
+    plait_task_t *task = plait_task_first(plait_stage_list(session, PLAIT_STAGE_CLOSING));
 
     if (task != NULL) {
         plait_task_finish(task, PLAIT_OK, PLAIT_EFFECT_DONE);
@@ -33,7 +33,7 @@ static bool is_forsaken(plait_session_t *session)
     unsigned refs = 1;
 
     if (!plait_ep_has_reader(ep)) {
-        plait_list_for_each (link, &session->stream) {
+        plait_list_for_each (link, &session->busy->stream) {
             refs++;
         }
     }
@@ -91,8 +91,9 @@ void plait_close_abandon(plait_session_t *session)
     session->sending = PLAIT_SENDING_ABANDONED;
     plait_records_write(session);
     for (unsigned stage = 0; stage < PLAIT_STAGE_CLOSING; stage++) {
-        while (!plait_list_empty(&session->tasks[stage])) {
-            plait_task_abort(plait_task_first(&session->tasks[stage]), PLAIT_ERR_CANCELED);
+        while (!plait_list_empty(plait_stage_list(session, stage))) {
+            plait_task_abort(plait_task_first(plait_stage_list(session, stage)),
+                             PLAIT_ERR_CANCELED);
         }
     }
     plait_record_send(session, PLAIT_RECORD_BYE,

@@ -161,7 +161,7 @@ static plait_ep_t *pair_up(plait_worker_t *worker, plait_peer_t *peer)
 
     for (plait_ep_t *ep = NULL; (ep = plait_ep_find(worker, peer->id, ordinal, ep)) != NULL;) {
         if (ep->peer == peer && ep->hold == PLAIT_EP_UNHELD &&
-            (plait_ep_has_ended(ep) ? ep->session->stream_bytes > 0
+            (plait_ep_has_ended(ep) ? ep->session->busy->stream_bytes > 0
                                     : ep->session->sending == PLAIT_SENDING_OPEN)) {
             ep->refs++;
             return ep;
@@ -336,7 +336,7 @@ static void describe_session(const plait_session_t *session, plait_ep_info_t *in
     }
     info->live_lanes = session->live;
     info->suspect_lanes = session->suspect;
-    info->stream_bytes = session->stream_bytes;
+    info->stream_bytes = session->busy->stream_bytes;
 }
 
 plait_status_t plait_ep_query(plait_ep_t *ep, plait_ep_info_t *info)

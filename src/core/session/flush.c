@@ -6,10 +6,10 @@
 
 /* The record whose confirmation completes a flush with these flags. None overtakes an earlier one,
  * or it would take the fault that the earlier one has to report. */
-static uint64_t flush_target(const plait_session_t *session, uint32_t flags)
+static uint64_t flush_target(plait_session_t *session, uint32_t flags)
 {
     return (flags & PLAIT_OP_ONE_SIDED) != 0 &&
-                   plait_list_empty(&session->tasks[PLAIT_STAGE_CONFIRMING])
+                   plait_list_empty(plait_stage_list(session, PLAIT_STAGE_CONFIRMING))
                ? session->blind_seq
                : session->posted_seq;
 }
@@ -61,7 +61,7 @@ bool plait_barrier_start(plait_task_t *task)
     bool covers_streams = is_flush && (task->flags & PLAIT_OP_ONE_SIDED) == 0;
 
     if (session->one_sided_begun > 0 ||
-        (covers_streams && !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]))) {
+        (covers_streams && !plait_list_empty(plait_stage_list(session, PLAIT_STAGE_PARKED)))) {
         return false;
     }
     pass_fence(session, !is_flush);
@@ -99,7 +99,7 @@ void plait_flush_settle(plait_session_t *session)
 {
     bool ended = session->state == PLAIT_SESSION_ENDED;
 
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_CONFIRMING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_CONFIRMING)) {
         plait_task_t *task = plait_task_at(link);
 
         /* Once no answer can come, a bare acknowledgement has to do; accesses whose answers were
@@ -153,7 +153,7 @@ void plait_flush_finished(plait_task_t *task, plait_status_t status)
 }
 
 /* Whether a flush would have nothing to wait for. */
-static bool is_settled(const plait_session_t *session, uint32_t flags)
+static bool is_settled(plait_session_t *session, uint32_t flags)
 {
     if (session->one_sided > 0 || flush_target(session, flags) > session->records.confirmed) {
         return false;
@@ -164,8 +164,8 @@ static bool is_settled(const plait_session_t *session, uint32_t flags)
     }
     /* A client's flush is also how it waits for the listener's decision. */
     return (flags & PLAIT_OP_ONE_SIDED) != 0 ||
-           (plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) &&
-            plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) &&
+           (plait_list_empty(&session->queue) &&
+            plait_list_empty(plait_stage_list(session, PLAIT_STAGE_PARKED)) &&
             (session->ep->origin != PLAIT_EP_CLIENT || session->state == PLAIT_SESSION_JOINED));
 }
 

@@ -16,7 +16,7 @@ unsigned plait_queue_run(plait_session_t *session)
     uint64_t before = session->records.numbered;
     plait_task_t *task;
 
-    while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_QUEUED])) != NULL &&
+    while ((task = plait_task_first(&session->queue)) != NULL && session->status == PLAIT_OK &&
            plait_records_have_room(&session->records) && starters[task->kind](task)) {
     }
     /* The peer may have drained by the time of the next send, which therefore asks again. */
@@ -29,7 +29,7 @@ unsigned plait_queue_run(plait_session_t *session)
 plait_status_t plait_queue_post(plait_session_t *session, plait_task_t *task,
                                 const plait_op_params_t *params)
 {
-    bool first = plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]);
+    bool first = plait_list_empty(&session->queue);
 
     plait_task_move(task, PLAIT_STAGE_QUEUED);
     if (first) {

@@ -28,7 +28,7 @@ static plait_task_t *ask_ahead(plait_session_t *session)
 {
     size_t lead = 0;
 
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_READING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_READING)) {
         plait_task_t *task = plait_task_at(link);
         size_t end = last_missing(task).end;
 
@@ -81,32 +81,33 @@ static void read_back(plait_task_t *task, size_t floor)
 
 unsigned plait_reading_run(plait_session_t *session)
 {
-    plait_task_t *oldest = plait_task_first(&session->tasks[PLAIT_STAGE_READING]);
-    bool fed = session->fed;
+    plait_task_t *oldest = plait_task_first(plait_stage_list(session, PLAIT_STAGE_READING));
+    bool fed = session->busy->fed;
 
-    session->fed = false;
+    session->busy->fed = false;
     if (oldest == NULL) {
-        session->starved_since = 0;
+        session->busy->starved_since = 0;
         return 0;
     }
     plait_task_t *unasked = ask_ahead(session);
     uint64_t now = plait_clock();
 
-    if (fed || session->starved_since == 0) {
-        session->starved_since = now;
+    if (fed || session->busy->starved_since == 0) {
+        session->busy->starved_since = now;
     }
     if (unasked != NULL) {
-        if (!fed && session->starved_round != session->worker->round) {
+        if (!fed && session->busy->starved_round != session->worker->round) {
             plait_records_write(session);
             read_back(unasked, unasked->offset);
         }
-        session->starved_round = session->worker->round;
+        session->busy->starved_round = session->worker->round;
         return 1;
     }
-    if (now - session->starved_since >= PATIENCE_NS) {
+    if (now - session->busy->starved_since >= PATIENCE_NS) {
         read_back(oldest, 0);
         return 1;
     }
-    plait_worker_timer(session->worker, &session->pace, session->starved_since + PATIENCE_NS);
+    plait_worker_timer(session->worker, &session->busy->pace,
+                       session->busy->starved_since + PATIENCE_NS);
     return 0;
 }

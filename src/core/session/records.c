@@ -121,7 +121,8 @@ static PLAIT_APART uint8_t *begin_for_stream(plait_session_t *session, size_t le
 
     if (lane == NULL || plait_lane_is_ring(lane) || records->unsent > 0 ||
         records->burst_round == session->worker->round || records->kept + length > SURE_BYTES ||
-        !plait_list_empty(&session->tasks[PLAIT_STAGE_SOURCING]) || !plait_lane_flush(lane)) {
+        !plait_list_empty(plait_stage_list(session, PLAIT_STAGE_SOURCING)) ||
+        !plait_lane_flush(lane)) {
         return NULL;
     }
     return begin_in_block(session, length);
@@ -247,7 +248,7 @@ static void write_to_stream(plait_records_t *records, plait_lane_t *lane)
 
 static void finish_held_back(plait_session_t *session)
 {
-    plait_list_t *list = &session->tasks[PLAIT_STAGE_HELD_BACK];
+    plait_list_t *list = plait_stage_list(session, PLAIT_STAGE_HELD_BACK);
 
     for (plait_task_t *task;
          (task = plait_task_first(list)) != NULL && task->send.seq <= session->records.written;) {
@@ -318,7 +319,7 @@ PLAIT_HOT bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool
     }
     if (confirms && seq > records->confirmed) {
         records->confirmed = seq;
-        if (!plait_list_empty(&session->tasks[PLAIT_STAGE_CONFIRMING])) {
+        if (!plait_list_empty(plait_stage_list(session, PLAIT_STAGE_CONFIRMING))) {
             plait_flush_settle(session);
         }
     }

@@ -8,7 +8,52 @@
 
 static void on_pace(plait_timer_t *timer)
 {
-    plait_session_wake(plait_container_of(timer, plait_session_t, pace));
+    plait_session_wake(plait_container_of(timer, plait_busy_t, pace)->session);
+}
+
+plait_busy_t *plait_busy_create(plait_session_t *session)
+{
+    plait_busy_t *busy = malloc(sizeof *busy);
+
+    if (busy != NULL) {
+        *busy = (plait_busy_t){.session = session, .pace.expire = on_pace};
+        plait_list_init(&busy->announced);
+        plait_list_init(&busy->stream);
+        for (size_t i = 0; i < sizeof busy->tasks / sizeof *busy->tasks; i++) {
+            plait_list_init(&busy->tasks[i]);
+        }
+    }
+    return busy;
+}
+
+bool plait_session_occupy(plait_session_t *session)
+{
+    plait_busy_t *busy =
+        plait_session_is_busy(session) ? session->busy : plait_busy_create(session);
+
+    if (busy == NULL) {
+        plait_session_out_of_memory(session);
+        return false;
+    }
+    session->busy = busy;
+    return true;
+}
+
+void plait_session_vacate(plait_session_t *session)
+{
+    plait_busy_t *busy = session->busy;
+
+    for (size_t i = 0; i < sizeof busy->tasks / sizeof *busy->tasks; i++) {
+        if (!plait_list_empty(&busy->tasks[i])) {
+            return;
+        }
+    }
+    if (plait_session_is_busy(session) && busy->assembly == NULL && busy->assembly_left == 0 &&
+        plait_list_empty(&busy->announced) && plait_list_empty(&busy->stream)) {
+        plait_timer_cancel(&session->worker->timers, &busy->pace);
+        session->busy = session->worker->idle;
+        free(busy);
+    }
 }
 
 plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t state)
@@ -26,14 +71,10 @@ plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t stat
     for (unsigned account = 0; account < PLAIT_ACCOUNTS; account++) {
         plait_credit_init(&session->credit[account]);
     }
-    for (unsigned stage = 0; stage < PLAIT_SESSION_STAGES; stage++) {
-        plait_list_init(&session->tasks[stage]);
-    }
+    session->busy = worker->idle;
+    plait_list_init(&session->queue);
     plait_list_init(&session->awake_link);
-    plait_list_init(&session->announced);
-    plait_list_init(&session->stream);
     plait_list_init(&session->joining);
-    session->pace.expire = on_pace;
     session->timer.expire = plait_supervise;
     session->salt = plait_random_id(&worker->random);
     session->token = plait_random_id(&worker->random);
@@ -122,20 +163,21 @@ static void end_tasks(plait_session_t *session, plait_status_t status)
 {
     bool lost_access = session->one_sided > 0 || session->withdrawn;
 
-    session->lost_work = !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED]) ||
-                         !plait_list_empty(&session->tasks[PLAIT_STAGE_PARKED]) || lost_access ||
-                         session->posted_seq > session->records.acked;
-    if (session->assembly != NULL) {
-        plait_letter_withdraw(session->assembly, status);
+    session->lost_work = !plait_list_empty(&session->queue) ||
+                         !plait_list_empty(plait_stage_list(session, PLAIT_STAGE_PARKED)) ||
+                         lost_access || session->posted_seq > session->records.acked;
+    if (session->busy->assembly != NULL) {
+        plait_letter_withdraw(session->busy->assembly, status);
     }
-    while (!plait_list_empty(&session->announced)) {
+    while (!plait_list_empty(&session->busy->announced)) {
         plait_letter_withdraw(
-            plait_container_of(session->announced.next, plait_letter_t, announced_link), status);
+            plait_container_of(session->busy->announced.next, plait_letter_t, announced_link),
+            status);
     }
     plait_stream_close(session, status, !plait_ep_has_reader(session->ep));
     for (unsigned stage = 0; stage < PLAIT_STAGE_CONFIRMING; stage++) {
-        while (!plait_list_empty(&session->tasks[stage])) {
-            plait_task_abort(plait_task_first(&session->tasks[stage]), status);
+        while (!plait_list_empty(plait_stage_list(session, stage))) {
+            plait_task_abort(plait_task_first(plait_stage_list(session, stage)), status);
         }
     }
     if (session->fault == PLAIT_OK && session->blind_seq > session->records.confirmed) {
@@ -173,14 +215,13 @@ void plait_session_end(plait_session_t *session, plait_status_t status, const ch
     if (session->state == PLAIT_SESSION_ENDED) {
         return;
     }
+    plait_timer_cancel(&worker->timers, &session->timer);
+    plait_timer_cancel(&worker->timers, &session->busy->pace);
     va_start(args, format);
     explain(session, format, args);
     va_end(args);
     session->state = PLAIT_SESSION_ENDED;
     session->status = status;
-
-    plait_timer_cancel(&worker->timers, &session->timer);
-    plait_timer_cancel(&worker->timers, &session->pace);
     plait_list_move(&worker->ended_sessions, &session->awake_link);
 
     /* The lanes go first: they are what could still touch a task's buffer. */
@@ -233,6 +274,9 @@ void plait_session_free(plait_session_t *session)
     }
     plait_list_remove(&session->link);
     plait_list_remove(&session->unflushed_link);
+    if (plait_session_is_busy(session)) {
+        free(session->busy);
+    }
     free(session->slots);
     free(session->cm);
     free(session->reason);
@@ -241,5 +285,7 @@ void plait_session_free(plait_session_t *session)
 
 const char *plait_session_reason(const plait_session_t *session)
 {
-    return session->reason != NULL ? session->reason : plait_status_string(session->status);
+    return session->state == PLAIT_SESSION_ENDED && session->reason != NULL
+               ? session->reason
+               : plait_status_string(session->status);
 }

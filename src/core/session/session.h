@@ -9,14 +9,14 @@
 #include "core/message/credit.h"
 #include "core/session/records.h"
 
-typedef enum plait_ep_origin {
+typedef enum PLAIT_SMALL plait_ep_origin {
     PLAIT_EP_WIREUP,
     PLAIT_EP_SELF,
     PLAIT_EP_CLIENT,
     PLAIT_EP_SERVER
 } plait_ep_origin_t;
 
-typedef enum plait_ep_hold {
+typedef enum PLAIT_SMALL plait_ep_hold {
     PLAIT_EP_UNHELD, /* a peer made it */
     PLAIT_EP_HELD,
     PLAIT_EP_RELEASED
@@ -29,8 +29,8 @@ struct plait_ep {
     const plait_ep_config_t *config;
     plait_ep_origin_t origin;
     plait_ep_hold_t hold;
-    unsigned refs;  /* the application, an unended session, messages, and calls */
     bool addressed; /* made from an address, so `peer_secret` is known */
+    unsigned refs;  /* the application, an unended session, messages, and calls */
     plait_secret_t peer_secret;
     uint64_t ordinal;
     plait_entry_t entry; /* by ordinal and peer */
@@ -40,7 +40,7 @@ struct plait_ep {
     void *user;
 };
 
-typedef enum plait_session_state {
+typedef enum PLAIT_SMALL plait_session_state {
     PLAIT_SESSION_REQUESTED,  /* the listener's application decides */
     PLAIT_SESSION_CONNECTING, /* no handshake has finished */
     PLAIT_SESSION_JOINED,
@@ -48,7 +48,7 @@ typedef enum plait_session_state {
 } plait_session_state_t;
 
 /* This side's direction. */
-typedef enum plait_sending {
+typedef enum PLAIT_SMALL plait_sending {
     PLAIT_SENDING_OPEN,
     PLAIT_SENDING_DRAINING, /* closed to posts; the goodbye waits for pending operations */
     PLAIT_SENDING_SHUT,
@@ -60,8 +60,24 @@ typedef struct plait_slot {
     plait_lane_t *lane;
     uint64_t incarnation; /* the highest that has been live or reported down */
     plait_counters_t counters;
-    uint64_t unreported; /* read from the peer, which has not been told */
 } plait_slot_t;
+
+/* What a session needs only while it has tasks or letters under way. An idle one shares its
+ * worker's, which stays empty. */
+typedef struct plait_busy {
+    plait_list_t tasks[PLAIT_SESSION_STAGES - 1]; /* of each stage after the queue */
+    plait_session_t *session;
+    plait_timer_t pace; /* serves it again when no lane event will */
+    bool fed;           /* a chunk has landed in a reading sink since it was last served */
+    uint64_t starved_since;
+    uint64_t starved_round;
+
+    struct plait_letter *assembly; /* what MORE records belong to, or NULL to drop them */
+    size_t assembly_left;
+    plait_list_t announced;
+    plait_list_t stream;
+    size_t stream_bytes;
+} plait_busy_t;
 
 struct plait_session {
     plait_worker_t *worker;
@@ -69,15 +85,17 @@ struct plait_session {
     plait_session_state_t state;
     plait_sending_t sending;
     bool peer_closed;
-    bool watched; /* its lanes' health is checked often */
-    bool wrote;   /* since they last were */
-    bool bulky;   /* it has moved bulk data, so more lanes are worth having */
+    bool watched;  /* its lanes' health is checked often */
+    bool wrote;    /* since they last were */
+    bool bulky;    /* it has moved bulk data, so more lanes are worth having */
+    bool answered; /* an ACCEPT has left, so the peer may count on this session */
     plait_records_t records;
     plait_credit_t credit[PLAIT_ACCOUNTS];
     plait_list_t awake_link;
     plait_list_t unflushed_link;
 
-    plait_list_t tasks[PLAIT_SESSION_STAGES];
+    plait_list_t queue;
+    plait_busy_t *busy;
     unsigned outgoing;        /* tasks of the kinds that pass through the queue */
     unsigned one_sided;       /* puts, gets and atomics among them */
     unsigned one_sided_begun; /* those that have left the queue */
@@ -88,16 +106,12 @@ struct plait_session {
     uint64_t blind_seq;
     uint64_t fenced_seq;
     uint64_t bye_seq;
-    plait_status_t fault; /* for the next flush */
-    bool lost_work;       /* likewise: it ended with something posted and not acknowledged */
-    bool withdrawn;       /* the peer gave up an access with no op, as a forced close does */
-
-    struct plait_letter *assembly; /* what MORE records belong to, or NULL to drop them */
-    size_t assembly_left;
-    plait_list_t announced;
-    plait_list_t stream;
-    size_t stream_bytes;
-    uint64_t salt; /* keeps its ids apart from other sessions' in the worker's tables */
+    plait_status_t status; /* why it ended */
+    unsigned lenders;      /* sources that only closing the native lanes can take back */
+    plait_status_t fault;  /* for the next flush */
+    bool lost_work;        /* likewise: it ended with something posted and not acknowledged */
+    bool withdrawn;        /* the peer gave up an access with no op, as a forced close does */
+    uint64_t salt;         /* keeps its ids apart from other sessions' in the worker's tables */
 
     plait_slot_t *slots;
     plait_lane_map_t live;
@@ -107,12 +121,6 @@ struct plait_session {
     plait_lane_map_t rails;        /* that transport's slots that have devices of their own */
     plait_lane_map_t wanted;       /* for being nearest to some memory, at either end */
     plait_lane_map_t native;       /* the live lanes that take RDMA work */
-    plait_lane_map_t unreported;
-    unsigned lenders; /* sources that only closing the native lanes can take back */
-    bool fed;         /* a chunk has landed in a reading sink since it was last served */
-    uint64_t starved_since;
-    uint64_t starved_round;
-    plait_timer_t pace; /* serves it again when no lane event will */
 
     /* Connecting. */
     uint64_t token;
@@ -120,17 +128,28 @@ struct plait_session {
     plait_secret_t secret; /* what a rejoining lane must prove */
     plait_secret_t peer_secret;
     uint64_t incarnation; /* the highest seen or dialled */
-    bool answered;        /* an ACCEPT has left, so the peer may count on this session */
     plait_list_t joining; /* lanes in their handshakes */
     struct plait_paths *paths;
     struct plait_cm_end *cm; /* NULL unless made through a listener */
-    plait_timer_t timer;
-
-    plait_status_t status; /* why it ended */
-    char *reason;
-    plait_call_t error_call;
+    union {
+        plait_timer_t timer; /* until it ends */
+        struct {
+            char *reason;
+            plait_call_t error_call;
+        };
+    };
     plait_list_t link;
 };
+
+static inline bool plait_session_is_busy(const plait_session_t *session)
+{
+    return session->busy->session != NULL;
+}
+
+static inline plait_list_t *plait_stage_list(plait_session_t *session, plait_stage_t stage)
+{
+    return stage == PLAIT_STAGE_QUEUED ? &session->queue : &session->busy->tasks[stage - 1];
+}
 
 /* The key of an exchange in the worker's tables. */
 static inline uint64_t plait_session_key(const plait_session_t *session, uint64_t id)
@@ -172,7 +191,7 @@ static inline plait_session_t *plait_ep_clear_way(const plait_ep_t *ep)
     plait_session_t *session = ep->session;
 
     if (session == NULL || session->sending != PLAIT_SENDING_OPEN ||
-        !plait_list_empty(&session->tasks[PLAIT_STAGE_QUEUED])) {
+        !plait_list_empty(&session->queue)) {
         return NULL;
     }
     plait_session_stir(session);
@@ -220,6 +239,15 @@ void plait_ep_catch_up(plait_ep_t *ep);
 
 /* NULL without memory. */
 plait_session_t *plait_session_create(plait_ep_t *ep, plait_session_state_t state);
+
+/* The lists of a session, or with NULL the empty ones of a worker. NULL without memory. */
+plait_busy_t *plait_busy_create(plait_session_t *session);
+
+/* Gives the session lists of its own, unless it has them. On false it is out of memory. */
+bool plait_session_occupy(plait_session_t *session);
+
+/* Frees those lists if they are empty. Nothing of the session's may be on the stack. */
+void plait_session_vacate(plait_session_t *session);
 
 /* Makes the slots and paths of the endpoint's configuration. False without memory. */
 bool plait_session_configure(plait_session_t *session);

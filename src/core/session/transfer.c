@@ -234,12 +234,12 @@ bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame
 
 void plait_transfers_resume(plait_session_t *session)
 {
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_SINKING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_SINKING)) {
         if ((plait_task_at(link)->flags & PLAIT_TASK_PACKED) == 0) {
             plait_transfer_pull_all(plait_task_at(link));
         }
     }
-    plait_list_for_each (link, &session->tasks[PLAIT_STAGE_READING]) {
+    plait_list_for_each (link, plait_stage_list(session, PLAIT_STAGE_READING)) {
         plait_transfer_pull_all(plait_task_at(link));
     }
 }
@@ -364,10 +364,10 @@ unsigned plait_transfers_run(plait_session_t *session)
     unsigned work = plait_reading_run(session);
     plait_task_t *task;
 
-    if (session->native != 0 || !plait_list_empty(&session->tasks[PLAIT_STAGE_MOVING])) {
+    if (session->native != 0 || !plait_list_empty(plait_stage_list(session, PLAIT_STAGE_MOVING))) {
         work += plait_work_run(session);
     }
-    while ((task = plait_task_first(&session->tasks[PLAIT_STAGE_PACKING])) != NULL &&
+    while ((task = plait_task_first(plait_stage_list(session, PLAIT_STAGE_PACKING))) != NULL &&
            plait_records_have_room(&session->records) && pack_step(task)) {
         work++;
     }

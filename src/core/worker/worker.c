@@ -73,6 +73,7 @@ static void free_worker(plait_worker_t *worker)
     plait_multimap_cleanup(&worker->eps_by_ordinal);
     plait_multimap_cleanup(&worker->peers_by_id);
     pthread_mutex_destroy(&worker->lock);
+    free(worker->idle);
     free(worker->am_slots);
     free(worker->address);
     free(worker);
@@ -124,7 +125,9 @@ plait_status_t plait_worker_create(plait_context_t *context,
     plait_status_t (*const steps[])(plait_worker_t *) = {plait_ifaces_open, plait_address_build,
                                                          plait_thread_start};
 
-    status = plait_poller_create(&worker->poller);
+    worker->idle = plait_busy_create(NULL);
+    status = worker->idle != NULL ? plait_poller_create(&worker->poller)
+                                  : plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a worker");
     for (size_t i = 0; status == PLAIT_OK && i < sizeof steps / sizeof *steps; i++) {
         status = steps[i](worker);
     }

@@ -108,9 +108,10 @@ struct plait_worker {
     plait_list_t eps;
     plait_multimap_t eps_by_ordinal;
     plait_list_t sessions;
-    plait_list_t unflushed; /* the sessions that a worker's flush or fence has to look at */
-    plait_status_t loss;    /* of closed sessions that are gone, for the next flush */
-    plait_list_t peers;     /* those with no endpoint, oldest first */
+    struct plait_busy *idle; /* the empty lists that idle sessions share */
+    plait_list_t unflushed;  /* the sessions that a worker's flush or fence has to look at */
+    plait_status_t loss;     /* of closed sessions that are gone, for the next flush */
+    plait_list_t peers;      /* those with no endpoint, oldest first */
     unsigned idle_peer_count;
     plait_multimap_t peers_by_id;
     plait_list_t configs;

@@ -43,7 +43,7 @@ static bool update_watch(plait_socket_lane_t *lane)
     uint32_t events = lane->blocked ? EPOLLIN | EPOLLOUT : EPOLLIN;
 
     if (events != lane->events && host->watch(host, &lane->watch, events) == PLAIT_OK) {
-        lane->events = events;
+        lane->events = (uint8_t)events;
     }
     return events == lane->events;
 }

@@ -2,6 +2,7 @@
 #ifndef PLAIT_SOCKET_SOCKET_H
 #define PLAIT_SOCKET_SOCKET_H
 
+#include "base/compiler.h"
 #include <plait/uct.h>
 #include <sys/queue.h>
 
@@ -14,7 +15,7 @@
 
 typedef struct plait_socket_iface plait_socket_iface_t;
 
-typedef enum plait_socket_state {
+typedef enum PLAIT_SMALL plait_socket_state {
     PLAIT_SOCKET_DIALLING,
     PLAIT_SOCKET_OPEN,
     PLAIT_SOCKET_ENDED /* reports nothing more, and waits to be closed */
@@ -26,10 +27,10 @@ typedef struct plait_socket_lane {
     plait_socket_iface_t *iface;
     LIST_ENTRY(plait_socket_lane) link;
     uint64_t sent;
+    int error; /* of a send, kept until the input is drained */
     plait_socket_state_t state;
-    uint32_t events; /* that are watched */
-    int error;       /* of a send, kept until the input is drained */
-    bool blocked;    /* owes the host a `writable` */
+    uint8_t events; /* that are watched */
+    bool blocked;   /* owes the host a `writable` */
     bool dialled;
 } plait_socket_lane_t;
 

@@ -11,7 +11,7 @@ static plait_request_t *waiting;
 static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *copy)
 {
     const plait_lane_t *lane = to->base.owner;
-    size_t how = fuzz_below(8);
+    size_t how = lane->handshake != NULL ? fuzz_below(8) : 0;
     bool sealed = how > 0 && plait_packet_unsign(copy, plait_challenge_seal(lane));
     bool proved = how > 1 && plait_packet_unsign(copy, &unit->key);
     plait_prefix_t *prefix = (plait_prefix_t *)copy->data;
@@ -20,7 +20,7 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
     if (how == 2 || how == 3) {
         prefix->kind = how == 2 ? PLAIT_PACKET_REFUSE : (uint16_t)fuzz_below(9);
         dial->status = (int16_t)-fuzz_below(32);
-        dial->echo = lane->dial.nonce;
+        dial->echo = lane->handshake->dial.nonce;
     } else if (how == 4) {
         dial->slot = (uint8_t)(fuzz_below(12) - 4);
         dial->route = (uint8_t)fuzz_below(4);
