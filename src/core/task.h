@@ -197,7 +197,6 @@ plait_task_t *plait_task_find(plait_session_t *session, uint64_t id);
 
 /* Ends the task and cuts every tie to its buffers. */
 void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect);
-void plait_task_finish_inline(plait_task_t *task, plait_status_t status, plait_effect_t effect);
 
 /* Ends the task early, from any stage, and tells the peer what it must know. */
 void plait_task_abort(plait_task_t *task, plait_status_t status);

@@ -1,7 +1,7 @@
 /* Cutting a lane's bytes into packets and frames, and landing the payload of chunks. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
-#include "core/session/transfer.h"
+#include "core/rdma/native.h"
 
 #define SINK_PIECES 64 /* a read pays for each that it is offered, and seldom fills more */
 
@@ -23,7 +23,8 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     if (task == NULL || length == 0) {
         return;
     }
-    if (!plait_transfer_is_sink(task) || (task->flags & PLAIT_TASK_PACKED) != 0 ||
+    if (!plait_transfer_is_sink(task) || plait_native_is_unasked(task) ||
+        (task->flags & PLAIT_TASK_PACKED) != 0 ||
         length > plait_excess(task->total, chunk.offset)) {
         violate(lane, "it sent a chunk that nothing asked for");
         return;

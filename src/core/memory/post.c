@@ -345,9 +345,9 @@ static plait_status_t run(post_t *post, const void *data, size_t length)
 
 /* The memory of a plain access to a mapped region, which is then little more than a copy. Anything
  * out of the ordinary gets NULL, and goes the long way. */
-static inline uint8_t *shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey, unsigned right,
-                                const void *local, uint64_t remote, size_t length,
-                                const plait_op_params_t *params)
+static PLAIT_HOT uint8_t *shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey, unsigned right,
+                                   const void *local, uint64_t remote, size_t length,
+                                   const plait_op_params_t *params)
 {
     const plait_session_t *session;
 

@@ -127,7 +127,7 @@ static void make_keys(plait_region_t *region, bool direct)
 
     pthread_rwlock_unlock(&context->region_lock);
     plait_enrolment_init(
-        &region->enrolment, &buffer,
+        &region->enrolment, &buffer, buffer.length,
         ((rights & PLAIT_ACCESS_READ) != 0 ? PLAIT_UCT_REMOTE_READ : 0U) |
             (rights != PLAIT_ACCESS_READ ? PLAIT_UCT_LOCAL_WRITE : 0U) |
             (direct && (rights & PLAIT_ACCESS_WRITE) != 0 ? PLAIT_UCT_REMOTE_WRITE : 0U),

@@ -51,16 +51,16 @@ plait_uct_fabric_t *plait_fabric_of(const plait_context_t *context,
     return NULL;
 }
 
-void plait_enrolment_init(plait_enrolment_t *enrolment, plait_buffer_t *buffer, unsigned access,
-                          uint64_t entropy)
+void plait_enrolment_init(plait_enrolment_t *enrolment, plait_buffer_t *buffer, size_t length,
+                          unsigned access, uint64_t entropy)
 {
-    size_t length = buffer->length;
+    size_t contiguous = length;
     struct iovec whole = {0};
 
-    plait_buffer_pieces(buffer, 0, &length, &whole, 1);
+    plait_buffer_pieces(buffer, 0, &contiguous, &whole, 1);
     *enrolment = (plait_enrolment_t){
         .span = {.address = whole.iov_base,
-                 .length = length == buffer->length ? length : 0,
+                 .length = contiguous == length ? length : 0,
                  .base = entropy % BASE_LIMIT / BASE_ALIGNMENT * BASE_ALIGNMENT +
                          (uintptr_t)whole.iov_base % BASE_ALIGNMENT,
                  .access = access}};
@@ -114,16 +114,31 @@ static const plait_pin_t *add_pin(plait_context_t *context, plait_enrolment_t *e
     return pin;
 }
 
+static const plait_pin_t *find_pin(const plait_enrolment_t *enrolment,
+                                   const plait_uct_domain_t *domain)
+{
+    for (unsigned i = 0; i < enrolment->count; i++) {
+        if (enrolment->pins[i].domain == domain) {
+            return &enrolment->pins[i];
+        }
+    }
+    return NULL;
+}
+
+bool plait_enrolment_covers(const plait_enrolment_t *enrolment, const plait_uct_domain_t *domain)
+{
+    const plait_pin_t *pin = find_pin(enrolment, domain);
+
+    return pin != NULL && pin->usable;
+}
+
 const plait_uct_registration_t *plait_enrolment_keys(plait_context_t *context,
                                                      plait_enrolment_t *enrolment,
                                                      const plait_uct_rdma_ops_t *ops,
                                                      plait_uct_domain_t *domain)
 {
-    const plait_pin_t *pin = NULL;
+    const plait_pin_t *pin = find_pin(enrolment, domain);
 
-    for (unsigned i = 0; pin == NULL && i < enrolment->count; i++) {
-        pin = enrolment->pins[i].domain == domain ? &enrolment->pins[i] : NULL;
-    }
     if (pin == NULL && !enrolment->borrowed && enrolment->span.length > 0) {
         pin = add_pin(context, enrolment, ops, domain);
     }

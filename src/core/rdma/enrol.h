@@ -30,12 +30,16 @@ void plait_fabrics_stop(plait_context_t *context);
 plait_uct_fabric_t *plait_fabric_of(const plait_context_t *context,
                                     const plait_uct_component_t *component);
 
-/* Describes a contiguous buffer, and registers it nowhere yet. `entropy` hides its address. */
-void plait_enrolment_init(plait_enrolment_t *enrolment, plait_buffer_t *buffer, unsigned access,
-                          uint64_t entropy);
+/* Describes a buffer's first `length` bytes, if they are contiguous, and registers them nowhere
+ * yet. `entropy` hides their address. */
+void plait_enrolment_init(plait_enrolment_t *enrolment, plait_buffer_t *buffer, size_t length,
+                          unsigned access, uint64_t entropy);
 
 /* Copies another's keys, which may be used for as long as they happen to work. */
 void plait_enrolment_borrow(plait_enrolment_t *enrolment, const plait_enrolment_t *lender);
+
+/* Whether it has keys in this domain already. */
+bool plait_enrolment_covers(const plait_enrolment_t *enrolment, const plait_uct_domain_t *domain);
 
 /* The span's keys in one domain, where it is registered if need be. NULL if it cannot be. */
 const plait_uct_registration_t *plait_enrolment_keys(plait_context_t *context,

@@ -3,7 +3,8 @@
 #include "core/rdma/native.h"
 
 #define MAX_EXTENTS 16384
-#define LEAST_EXTENT ((size_t)2 << 10) /* on average; smaller ones are cheaper to copy */
+#define LEAST_EXTENT ((size_t)2 << 10)     /* on average; smaller ones are cheaper to copy */
+#define MAX_LOCKED_EARLY ((size_t)2 << 20) /* for sends that may never be received */
 #define RECORD_EXTENTS PLAIT_UCT_MAX_IOV
 
 static bool is_worth_reading(plait_buffer_t *buffer)
@@ -95,10 +96,23 @@ bool plait_native_expose(plait_task_t *task)
 /* This saves a round trip if the receive is posted, and is dropped if it is not. */
 void plait_native_expose_early(plait_task_t *task)
 {
-    if (!plait_lane_map_has_several(task->session->native) &&
-        task->buffer.layout == PLAIT_LAYOUT_BYTES) {
-        plait_native_expose(task);
+    plait_worker_t *worker = task->worker;
+    plait_lane_map_t lanes = task->session->native;
+
+    if (lanes == 0 || plait_lane_map_has_several(lanes) || task->total <= PLAIT_FRAGMENT ||
+        task->buffer.layout != PLAIT_LAYOUT_BYTES ||
+        plait_native_of(task, PLAIT_NATIVE_LENDER) == NULL) {
+        return;
     }
+    plait_native_locate(task);
+    if (!task->native->local.borrowed) {
+        if (task->total > MAX_LOCKED_EARLY - worker->locked_early) {
+            return;
+        }
+        worker->locked_early += task->total;
+        task->native->early = true;
+    }
+    plait_native_expose(task);
 }
 
 void plait_native_returned(plait_task_t *task)

@@ -27,8 +27,23 @@ static unsigned access_needed(const plait_task_t *task)
     return task->kind == PLAIT_TASK_PUT ? 0 : PLAIT_UCT_LOCAL_WRITE;
 }
 
+/* A region may have been refused, or mapped before a device was opened anew. And a sink that is
+ * lent its keys must not get the right to write it. */
+static bool is_fit(const plait_task_t *task, const plait_enrolment_t *keys)
+{
+    const plait_session_t *session = task->session;
+
+    plait_lane_map_for_each (slot, session->native) {
+        if (!plait_enrolment_covers(keys, session->slots[slot].lane->uct->domain)) {
+            return false;
+        }
+    }
+    return task->native->role != PLAIT_NATIVE_LENDER ||
+           (keys->span.access & PLAIT_UCT_REMOTE_WRITE) == 0;
+}
+
 /* A served task's memory may be registered only by its own region, whose unmap must be a fence. */
-static void locate(plait_task_t *task)
+void plait_native_locate(plait_task_t *task)
 {
     plait_context_t *context = task->worker->context;
     plait_native_t *native = task->native;
@@ -39,13 +54,14 @@ static void locate(plait_task_t *task)
 
     native->located = true;
     if (region != NULL) {
-        if (region->enrolment.count > 0 && (region->enrolment.span.access & access) == access) {
+        if (region->enrolment.count > 0 && (region->enrolment.span.access & access) == access &&
+            (served || is_fit(task, &region->enrolment))) {
             plait_enrolment_borrow(&native->local, &region->enrolment);
         }
         plait_region_unpin(context);
     }
     if (!native->local.borrowed && !served && task->total >= PLAIT_LEAST_ENROLLED) {
-        plait_enrolment_init(&native->local, &task->buffer, access,
+        plait_enrolment_init(&native->local, &task->buffer, task->total, access,
                              plait_random_id(&task->worker->random));
     }
 }
@@ -53,7 +69,7 @@ static void locate(plait_task_t *task)
 const plait_uct_registration_t *plait_native_keys(plait_task_t *task, plait_lane_t *lane)
 {
     if (!task->native->located) {
-        locate(task);
+        plait_native_locate(task);
     }
     return plait_enrolment_keys(task->worker->context, &task->native->local, plait_lane_rdma(lane),
                                 lane->uct->domain);
@@ -67,7 +83,7 @@ void plait_native_relocate(plait_native_t *native)
     }
 }
 
-/* A region's keys outlive the task, but the peer may use them only on the lanes that were named. */
+/* A region's keys outlive the task, but a sink uses them only on the lanes that were named. */
 void plait_native_end(plait_task_t *task)
 {
     plait_session_t *session = task->session;
@@ -84,6 +100,7 @@ void plait_native_end(plait_task_t *task)
         }
     }
     plait_native_returned(task);
+    task->worker->locked_early -= native->early ? task->total : 0;
     plait_enrolment_end(&native->local);
     free(native->received);
     free(native);

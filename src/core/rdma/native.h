@@ -22,6 +22,7 @@ typedef struct plait_native {
     plait_native_role_t role;
     plait_enrolment_t local;
     bool located; /* `local` is made */
+    bool early;   /* it counts in the worker's `locked_early` */
     bool lent;    /* the peer may be reading, by keys that only closing the lanes can take back */
 
     /* A mover's. */
@@ -52,6 +53,9 @@ static inline bool plait_native_is_unasked(const plait_task_t *task)
 
 /* The task's native half, made if need be. NULL without memory. */
 plait_native_t *plait_native_of(plait_task_t *task, plait_native_role_t role);
+
+/* Makes `local`, and registers nothing yet. */
+void plait_native_locate(plait_task_t *task);
 
 /* The keys of the task's buffer on this lane, or NULL if its bytes have to be copied. */
 const plait_uct_registration_t *plait_native_keys(plait_task_t *task, plait_lane_t *lane);

@@ -4,6 +4,7 @@
  * device cannot reach goes through the lane's stage, a ring that empties in the order it filled. */
 #include "base/minmax.h"
 #include "core/rdma/native.h"
+#include <sys/mman.h>
 
 #define MOST_PIECE ((size_t)256 << 10)
 #define LEAST_PIECE ((size_t)64 << 10) /* of a transfer that is split between lanes */
@@ -38,10 +39,16 @@ static const plait_uct_registration_t *stage_keys(plait_lane_t *lane)
     plait_worker_t *worker = lane->iface->worker;
     lane_work_t *work = lane->work;
 
-    if (work->stage == NULL && (work->stage = malloc(STAGE_SIZE)) != NULL) {
-        plait_buffer_t stage = plait_buffer_of_bytes(work->stage, STAGE_SIZE);
+    /* Pages of its own, since older kernels hide registered ones from a forked child. */
+    uint8_t *pages = work->stage == NULL ? mmap(NULL, STAGE_SIZE, PROT_READ | PROT_WRITE,
+                                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                         : MAP_FAILED;
 
-        plait_enrolment_init(&work->stage_keys, &stage, PLAIT_UCT_LOCAL_WRITE,
+    if (pages != MAP_FAILED) {
+        plait_buffer_t stage = plait_buffer_of_bytes(pages, STAGE_SIZE);
+
+        work->stage = pages;
+        plait_enrolment_init(&work->stage_keys, &stage, STAGE_SIZE, PLAIT_UCT_LOCAL_WRITE,
                              plait_random_id(&worker->random));
     }
     return plait_enrolment_keys(worker->context, &work->stage_keys, plait_lane_rdma(lane),
@@ -372,9 +379,9 @@ void plait_work_halt(plait_lane_t *lane, bool deliver)
 
 void plait_work_free(plait_lane_t *lane)
 {
-    if (lane->work != NULL) {
+    if (lane->work != NULL && lane->work->stage != NULL) {
         plait_enrolment_end(&lane->work->stage_keys);
-        free(lane->work->stage);
-        free(lane->work);
+        munmap(lane->work->stage, STAGE_SIZE);
     }
+    free(lane->work);
 }

@@ -1,7 +1,7 @@
 /* Exchanges, which end with a DONE record, and the bulk transfers that most of them are.
  *
  * The sink drives a transfer: it asks for the ranges that it lacks, and asks again whenever the
- * peer reports a lane down. A byte that has landed is never written again. */
+ * peer reports a lane down. No chunk writes a byte that has landed. */
 #ifndef PLAIT_CORE_TRANSFER_H
 #define PLAIT_CORE_TRANSFER_H
 

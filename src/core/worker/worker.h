@@ -100,6 +100,7 @@ struct plait_worker {
     plait_multimap_t exchanges;
     plait_multimap_t announced; /* rendezvous that nothing receives yet */
     uint64_t last_id;
+    size_t locked_early; /* bytes registered for sources before their sinks asked */
 
     plait_pool_t task_pool;
     plait_pool_t message_pool;
