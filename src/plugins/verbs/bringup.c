@@ -13,6 +13,7 @@
 
 #define PSN_MASK 0xffffffU
 #define HOP_LIMIT 64
+#define UNRESOLVED_NS (60 * PLAIT_SECOND)
 
 typedef struct lane {
     plait_verbs_lane_t verbs;
@@ -193,7 +194,7 @@ static void give_up(lane_t *lane, plait_status_t why)
                           &(struct iovec){bytes, plait_verbs_lane_refusal(verbs, bytes)}, 1);
     }
     if (why != PLAIT_ERR_RESET && (lane->dialled || why == PLAIT_ERR_LIMIT)) {
-        plait_verbs_warn(verbs->iface, verbs->reason.text);
+        plait_verbs_warn(verbs, why);
     }
     plait_verbs_lane_abandon(verbs, why);
     plait_verbs_lane_serve(verbs);
@@ -202,6 +203,8 @@ static void give_up(lane_t *lane, plait_status_t why)
 static plait_status_t take_hello(lane_t *lane, const plait_verbs_hello_t *theirs)
 {
     plait_verbs_lane_t *verbs = &lane->verbs;
+    plait_verbs_transport_t *transport = (plait_verbs_transport_t *)verbs->iface;
+    uint64_t now = transport->host.now(&transport->host);
     const struct ibv_gid_entry peer = {.gid = theirs->gid, .gid_type = theirs->gid_type};
 
     /* The kernel would block for a second, seeking a neighbour that no socket has just reached. */
@@ -212,6 +215,13 @@ static plait_status_t take_hello(lane_t *lane, const plait_verbs_hello_t *theirs
                                    verbs->base.device);
     }
 
+    if (now < transport->unresolved_until &&
+        memcmp(theirs->gid.raw, transport->unresolved.raw, sizeof(theirs->gid.raw)) == 0) {
+        return plait_verbs_explain(&verbs->reason, PLAIT_ERR_UNREACHABLE,
+                                   "%s has no IP address, and shares no link with the other port",
+                                   verbs->base.device);
+    }
+
     plait_status_t status = take_port(lane, lane->device, &peer);
 
     if (status == PLAIT_OK && !lane->dialled) {
@@ -219,6 +229,10 @@ static plait_status_t take_hello(lane_t *lane, const plait_verbs_hello_t *theirs
     }
     if (status == PLAIT_OK) {
         status = connect_qp(lane, theirs);
+        if (status == PLAIT_ERR_SYSTEM && lane->kind == PLAIT_VERBS_LINK_LOCAL) {
+            transport->unresolved = theirs->gid;
+            transport->unresolved_until = now + UNRESOLVED_NS;
+        }
     }
     if (status == PLAIT_OK && !lane->dialled) {
         say_hello(lane);
@@ -389,7 +403,7 @@ plait_status_t plait_verbs_connect(plait_uct_iface_t *base, const plait_uct_devi
     plait_status_t status = bound ? find_source(lane, &source) : PLAIT_OK;
 
     if (status == PLAIT_ERR_LIMIT || status == PLAIT_ERR_SYSTEM) {
-        plait_verbs_warn(&transport->verbs, lane->verbs.reason.text);
+        plait_verbs_warn(&lane->verbs, status);
     }
     if (status == PLAIT_OK) {
         status = plait_socket_dial(transport->sockets, bound ? &source : NULL, &address, &socket,

@@ -11,6 +11,8 @@ typedef struct plait_verbs_transport {
     plait_uct_iface_t *sockets;
     const plait_uct_device_t *devices;
     unsigned device_count;
+    union ibv_gid unresolved; /* the last link-local GID that no neighbour had */
+    uint64_t unresolved_until;
 } plait_verbs_transport_t;
 
 extern const plait_verbs_line_ops_t plait_verbs_socket_line;

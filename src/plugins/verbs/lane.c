@@ -99,11 +99,11 @@ static void fail_proof(plait_verbs_lane_t *lane)
         return;
     }
     plait_verbs_lane_break(
-        lane, PLAIT_ERR_TIMED_OUT,
+        lane, PLAIT_ERR_UNREACHABLE,
         "RDMA packets of %u bytes do not get from %s to the peer and back; check "
         "the MTU and filters on the way",
         plait_verbs_mtu_bytes(lane->terms.mtu), lane->base.device);
-    plait_verbs_warn(lane->iface, lane->reason.text);
+    plait_verbs_warn(lane, PLAIT_ERR_UNREACHABLE);
 }
 
 /* Only the id and the status of such a completion mean anything. A flush may stand for any cause.
@@ -123,6 +123,12 @@ static void take_error(plait_verbs_lane_t *lane, enum ibv_wc_status status)
 
 /* ---- Completions ---- */
 
+static void open_lane(plait_verbs_lane_t *lane)
+{
+    lane->state = PLAIT_VERBS_OPEN;
+    atomic_store(&lane->iface->fabric->has_worked, true);
+}
+
 void plait_verbs_lane_complete(plait_verbs_lane_t *lane, const struct ibv_wc *completion)
 {
     uint32_t count = completion->wr_id & PLAIT_VERBS_ID_COUNT;
@@ -132,7 +138,7 @@ void plait_verbs_lane_complete(plait_verbs_lane_t *lane, const struct ibv_wc *co
     } else if ((completion->wr_id & PLAIT_VERBS_ID_RECEIVE) == 0) {
         lane->retired = lane->marks[count & lane->mark_mask];
         if (lane->state == PLAIT_VERBS_PROVING && plait_verbs_in_flight(lane) == 0) {
-            lane->state = PLAIT_VERBS_OPEN;
+            open_lane(lane);
         }
     } else if (completion->opcode != IBV_WC_RECV || (completion->wc_flags & IBV_WC_WITH_IMM) == 0) {
         lane->lengths[count] = 0;
@@ -143,7 +149,7 @@ void plait_verbs_lane_complete(plait_verbs_lane_t *lane, const struct ibv_wc *co
         lane->arrived++;
         lane->granted += ntohl(completion->imm_data);
         if (lane->state == PLAIT_VERBS_AWAITING) {
-            lane->state = PLAIT_VERBS_OPEN;
+            open_lane(lane);
         }
     }
     plait_verbs_lane_wake(lane);

@@ -17,7 +17,8 @@ static size_t slots_size(const plait_verbs_lane_t *lane)
     return (size_t)(lane->depths.receive + lane->depths.send_slots) * PLAIT_VERBS_SLOT;
 }
 
-/* No attribute gives the inline limit. Returns an errno value. */
+/* No attribute gives the inline limit. With `sq_sig_all`, mlx5 would copy a small READ's answer to
+ * its local address, which is no pointer here. Returns an errno value. */
 static int create_qp(plait_verbs_lane_t *lane)
 {
     for (uint32_t wanted = MOST_INLINE;; wanted = wanted > LEAST_INLINE ? wanted * 2 / 3 : 0) {
@@ -44,7 +45,8 @@ static int create_qp(plait_verbs_lane_t *lane)
     }
 }
 
-/* Returns an errno value. */
+/* The device knows them by their real address, since inline sends and small receives are copied by
+ * the driver. Returns an errno value. */
 static int create_slots(plait_verbs_lane_t *lane)
 {
     uint8_t *slots =

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,13 +16,17 @@
 #define MOST_SEATS 4096
 #define DRAIN_NAP_NS (100 * PLAIT_US)
 
-void plait_verbs_warn(plait_verbs_iface_t *iface, const char *reason)
+/* Once a lane has worked, only the host can tell whether one bad path leaves a peer without RDMA.
+ */
+void plait_verbs_warn(const plait_verbs_lane_t *lane, plait_status_t why)
 {
+    const plait_verbs_iface_t *iface = lane->iface;
     plait_uct_host_t *host = iface->base.host;
 
     if (!iface->line->has_fallback &&
+        (why == PLAIT_ERR_LIMIT || !atomic_load(&iface->fabric->has_worked)) &&
         !__atomic_exchange_n(&iface->fabric->base.warned, true, __ATOMIC_RELAXED)) {
-        host->log(host, PLAIT_UCT_LOG_WARN, "RDMA is present but not used: %s", reason);
+        host->log(host, PLAIT_UCT_LOG_WARN, "RDMA is present but not used: %s", lane->reason.text);
     }
 }
 
@@ -80,13 +85,23 @@ static void unwatch(plait_verbs_station_t *station)
 /* An event is only a hint, so each lane's port is asked. A lost device flushes nothing. */
 static void review(plait_verbs_station_t *station)
 {
+    const plait_verbs_port_t *sound = NULL; /* most lanes have the same, and asking is slow */
+
     station->changes = atomic_load(&station->domain->changes);
     for (plait_verbs_cq_t *cq = station->cqs; cq != NULL; cq = cq->next) {
         for (unsigned i = 0; i < cq->seat_count; i++) {
             plait_verbs_lane_t *lane = cq->seats[i];
-            const char *change = lane != NULL ? plait_verbs_port_change(&lane->port) : NULL;
 
-            if (change != NULL) {
+            if (lane == NULL || (sound != NULL && sound->attr.lid == lane->port.attr.lid &&
+                                 memcmp(&sound->gid, &lane->port.gid, sizeof(sound->gid)) == 0)) {
+                continue;
+            }
+
+            const char *change = plait_verbs_port_change(&lane->port);
+
+            if (change == NULL) {
+                sound = &lane->port;
+            } else {
                 plait_verbs_lane_break(lane, PLAIT_ERR_LINK_DOWN, "%s %s", lane->base.device,
                                        change);
             }
@@ -344,7 +359,7 @@ void plait_verbs_iface_init(plait_verbs_iface_t *iface, plait_uct_host_t *host,
 static void finish_draining(plait_verbs_iface_t *iface)
 {
     const struct timespec nap = {.tv_nsec = DRAIN_NAP_NS};
-    uint64_t naps = plait_verbs_patience(iface) / DRAIN_NAP_NS;
+    uint64_t naps = plait_min(plait_verbs_patience(iface), PLAIT_SECOND) / DRAIN_NAP_NS;
 
     for (plait_verbs_progress(&iface->base); !plait_list_empty(&iface->draining); naps--) {
         plait_verbs_lane_t *lane =

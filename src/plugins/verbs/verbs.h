@@ -63,6 +63,7 @@ typedef struct plait_verbs_fabric {
     pthread_mutex_t lock;
     plait_verbs_domain_t *domains;
 
+    atomic_bool has_worked; /* some lane has been open */
     unsigned port_count;
     char ports[PLAIT_UCT_MAX_DEVICES][PLAIT_NAME_SIZE]; /* the selected ones, with repeats */
 } plait_verbs_fabric_t;
@@ -274,8 +275,8 @@ bool plait_verbs_port_pkey(const plait_verbs_port_t *port, uint16_t wanted, uint
 void plait_verbs_iface_init(plait_verbs_iface_t *iface, plait_uct_host_t *host,
                             plait_verbs_fabric_t *fabric, const plait_verbs_line_ops_t *line);
 void plait_verbs_iface_cleanup(plait_verbs_iface_t *iface);
-/* Once for each context, so that a slow path is never taken in silence. */
-void plait_verbs_warn(plait_verbs_iface_t *iface, const char *reason);
+/* Gives the lane's reason once for each context, so that a slow path is never taken in silence. */
+void plait_verbs_warn(const plait_verbs_lane_t *lane, plait_status_t why);
 plait_status_t plait_verbs_seat_take(plait_verbs_lane_t *lane);
 /* Its queue pair is gone. */
 void plait_verbs_seat_leave(plait_verbs_lane_t *lane);
