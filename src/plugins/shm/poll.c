@@ -216,6 +216,15 @@ static __attribute__((noinline)) void mind_parked_lanes(shm_iface_t *iface)
     }
 }
 
+/* A head start ends early once this side has written, and so may be waiting for an answer. */
+static bool is_lagging(shm_lane_t *lane)
+{
+    if (lane->writer.next != lane->writer.burst_from || shm_clock() >= lane->reader.lag_until) {
+        lane->reader.lag_until = 0;
+    }
+    return lane->reader.lag_until != 0;
+}
+
 /* Reports may add lanes to the polled ones, but none leaves before this returns. */
 unsigned shm_progress(plait_uct_iface_t *base)
 {
@@ -232,6 +241,9 @@ unsigned shm_progress(plait_uct_iface_t *base)
     for (unsigned i = 0; i < iface->polled; i++) {
         shm_lane_t *lane = iface->lanes[i];
 
+        if (shm_unlikely(lane->reader.lag_until != 0) && is_lagging(lane)) {
+            continue;
+        }
         if (shm_has_frame(lane) || lane->blocked) {
             work += shm_serve(lane);
         }

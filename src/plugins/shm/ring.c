@@ -8,6 +8,10 @@ enum {
     PREFETCH_AFTER = 4,      /* frames in a row with no answer */
     PREFETCH_BYTES = 1024,   /* of a frame that has come; the processor follows on from there */
     RETURN_AFTER = 32 << 10, /* bytes delivered before their space goes back, while more wait */
+    LAG_AFTER = 8,           /* frames with no pause among them, which make a stream */
+    LAG_NS = 2000,           /* the writer's head start */
+    GAP = 512,               /* bytes, */
+    GAP_AFTER = 768,         /* after frames of this length or more */
     NO_ROOM = -1
 };
 
@@ -111,10 +115,26 @@ static void fetch_early(const uint8_t *frame, size_t length)
     }
 }
 
+/* A reader at the heels of a stream of short frames takes each cell from under the writer, which
+ * slows both to the pace of a round trip. So it gives the writer a head start. */
+static void catch_up(shm_lane_t *lane, size_t last_length)
+{
+    shm_reader_t *reader = &lane->reader;
+
+    return_space(lane);
+    if (reader->next - reader->caught_up >= LAG_AFTER && last_length < PLAIT_UCT_LEAST_FILL) {
+        reader->lag_until = shm_clock() + LAG_NS;
+    }
+    reader->caught_up = reader->next;
+}
+
+/* Delivers up to `most` frames, and stops once past their share of the widest data area: between
+ * batches the core asks for more of a long message. SHM_CELLS takes all that there can be. */
 unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
 {
     bool (*deliver)(plait_uct_lane_t *, const uint8_t *, size_t) = lane->iface->base.host->deliver;
     shm_reader_t *reader = &lane->reader;
+    size_t bytes = 0;
     unsigned count = 0;
 
     if (!shm_has_frame(lane)) {
@@ -144,6 +164,7 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
         if (length > SHM_INLINE) {
             fetch_early(frame, length);
             reader->held += (uint32_t)length;
+            bytes += length;
         }
         if (shm_unlikely(!deliver(&lane->base, frame, length))) {
             return_space(lane);
@@ -153,14 +174,14 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
 
         reader->cell = &reader->cells[++reader->next % SHM_CELLS];
         if (!shm_has_frame(lane)) {
-            return_space(lane);
+            catch_up(lane, length);
             return count;
         }
         /* A writer that waits for room keeps taking that line away, so each return stalls. */
         if (reader->next % (SHM_CELLS / 4) == 0 || reader->held >= RETURN_AFTER) {
             return_space(lane);
         }
-        if (count == most) {
+        if (count == most || bytes > (size_t)most * (SHM_WIDE / SHM_CELLS)) {
             return count;
         }
     }
@@ -313,6 +334,28 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
     notify(lane, SHM_WISH_FRAMES);
 }
 
+/* The next frame is likely to be like the last. A long one may go past the cache, all but its
+ * first line. */
+static void claim_room(const shm_writer_t *writer, size_t length)
+{
+    int line = find_room(writer, length);
+    size_t wanted = length < PLAIT_UCT_LEAST_FILL ? length : 1;
+
+    for (size_t at = 0; line != NO_ROOM && at < wanted; at += SHM_LINE) {
+        prefetch_to_write(writer->data + (size_t)line * SHM_LINE + at);
+    }
+}
+
+/* Reading a frame of some length sets off the processor's prefetcher, which runs on past its end.
+ * A gap keeps that from taking back the lines that were claimed for the next. */
+static size_t with_gap(const shm_writer_t *writer, size_t length)
+{
+    return length >= GAP_AFTER && length < PLAIT_UCT_LEAST_FILL &&
+                   find_room(writer, length + GAP) == (int)writer->line
+               ? length + GAP
+               : length;
+}
+
 static __attribute__((noinline)) void commit_data(shm_lane_t *lane, size_t length)
 {
     shm_writer_t *writer = &lane->writer;
@@ -324,19 +367,13 @@ static __attribute__((noinline)) void commit_data(shm_lane_t *lane, size_t lengt
         return;
     }
 
+    size_t end = start + with_gap(writer, length);
+
     writer->extents[writer->last++ % SHM_CELLS] =
         (shm_extent_t){.number = (uint16_t)writer->next, .line = (uint16_t)writer->line};
-    writer->end = (uint32_t)((start + length + SHM_LINE - 1) / SHM_LINE * SHM_LINE);
+    writer->end = (uint32_t)((end + SHM_LINE - 1) / SHM_LINE * SHM_LINE);
     publish(lane, writer->line, length);
-
-    /* The next frame is likely to be like this one. A long one may go past the cache, all but its
-     * first line. */
-    int line = find_room(writer, length);
-    size_t wanted = length < PLAIT_UCT_LEAST_FILL ? length : 1;
-
-    for (size_t at = 0; line != NO_ROOM && at < wanted; at += SHM_LINE) {
-        prefetch_to_write(writer->data + (size_t)line * SHM_LINE + at);
-    }
+    claim_room(writer, length);
 }
 
 void shm_commit(plait_uct_lane_t *base, size_t length)

@@ -35,7 +35,9 @@ typedef struct shm_extent {
 typedef struct shm_reader {
     const shm_cell_t *cell; /* where the next frame will appear */
     uint32_t next;
-    uint32_t held; /* bytes of the data area delivered, and not yet returned */
+    uint32_t held;      /* bytes of the data area delivered, and not yet returned */
+    uint64_t lag_until; /* zero unless the writer is being given a head start */
+    uint32_t caught_up; /* `next` when the ring was last found empty */
     const shm_cell_t *cells;
     const uint8_t *data;
 } shm_reader_t;

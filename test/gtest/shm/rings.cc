@@ -95,6 +95,47 @@ TEST_F(shm_ring, old_payload_never_passes_for_a_header)
     }
 }
 
+/* Whatever the machine, some fills in a row are trials of each way to copy. */
+TEST_F(shm_ring, a_fill_gathers_any_pieces_behind_any_headers)
+{
+    std::mt19937 random(1);
+
+    if (ops().fill == nullptr) {
+        GTEST_SKIP() << "this processor has no streaming stores";
+    }
+    for (unsigned number = 0; number < 3000; number++) {
+        std::string frame = pattern(PLAIT_UCT_LEAST_FILL + random() % 6000, number);
+        size_t headers = random() % 130, most = frame.size();
+        uint8_t *room = ops().reserve(out.uct, most, &most);
+        std::vector<iovec> pieces;
+
+        for (size_t at = headers; at < frame.size(); at += pieces.back().iov_len) {
+            size_t length = random() % 4000 >> random() % 10;
+
+            pieces.push_back({&frame[at], std::min(length, frame.size() - at)});
+        }
+        ASSERT_NE(nullptr, room);
+        frame.copy(reinterpret_cast<char *>(room), headers);
+        ops().fill(out.uct, room + headers, pieces.data(), unsigned(pieces.size()));
+        ops().commit(out.uct, frame.size());
+        b.poll_rings();
+        ASSERT_TRUE(in.frames.size() == 1 && in.frames[0] == frame) << "frame " << number;
+        in.frames.clear();
+    }
+}
+
+TEST_F(shm_ring, a_head_start_for_a_stream_ends_when_the_reader_writes_and_never_hides_work)
+{
+    const unsigned burst = out.fill(32);
+
+    ASSERT_TRUE(b.until([&] { return in.frames.size() == burst; }));
+    ASSERT_TRUE(out.send("late"));
+    EXPECT_EQ(0u, b.arm());
+    ASSERT_TRUE(in.send("question"));
+    b.poll_rings();
+    EXPECT_EQ(burst + 1, in.frames.size());
+}
+
 TEST_F(shm_ring, a_small_frame_lies_in_one_line_with_its_header)
 {
     size_t most = 32;
