@@ -218,9 +218,9 @@ static uint32_t protocol_flags(uint32_t flags)
     return (flags & UCP_AM_SEND_FLAG_RNDV) != 0 ? PLAIT_OP_RENDEZVOUS : 0;
 }
 
-__attribute__((noinline)) static ucs_status_ptr_t
-post_send(ucp_ep_h ep, uint16_t id, const void *header, size_t header_length, const void *buffer,
-          size_t count, const ucp_request_param_t *param)
+static SHIM_APART ucs_status_ptr_t post_send(ucp_ep_h ep, uint16_t id, const void *header,
+                                             size_t header_length, const void *buffer, size_t count,
+                                             const ucp_request_param_t *param)
 {
     shim_post_t post;
 

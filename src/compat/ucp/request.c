@@ -12,37 +12,28 @@ static shim_request_t *request_of(void *handle)
 
 /* ---- The pool. A slot never moves, and its user part is initialised once and then left alone. */
 
-__attribute__((noinline)) static shim_request_t *grow_pool(ucp_worker_h worker)
+static void recycle(shim_request_t *request)
+{
+    request->next_free = request->worker->free_requests;
+    request->worker->free_requests = request;
+}
+
+/* Adds one request, unless memory has run out. */
+static SHIM_APART void grow_pool(ucp_worker_h worker)
 {
     ucp_context_h context = worker->context;
     shim_request_t *request = calloc(1, sizeof(*request) + context->request_size);
 
     if (request == NULL) {
-        return NULL;
+        return;
     }
+    request->worker = worker;
     request->next = worker->all_requests;
     worker->all_requests = request;
     if (context->request_init != NULL) {
         context->request_init(request + 1);
     }
-    return request;
-}
-
-static shim_request_t *take(ucp_worker_h worker)
-{
-    shim_request_t *request = worker->free_requests;
-
-    if (request == NULL) {
-        return grow_pool(worker);
-    }
-    worker->free_requests = request->next_free;
-    return request;
-}
-
-static void recycle(shim_request_t *request)
-{
-    request->next_free = request->worker->free_requests;
-    request->worker->free_requests = request;
+    recycle(request);
 }
 
 void shim_requests_free(ucp_worker_h worker)
@@ -111,9 +102,8 @@ static SHIM_HOT void complete(shim_request_t *request, plait_status_t outcome)
 static void on_completion(plait_op_t *op)
 {
     shim_request_t *request = (shim_request_t *)op;
-    ucp_worker_h worker = op->user;
 
-    if (worker->closing) {
+    if (request->worker->closing) {
         free(request->header_copy);
         return;
     }
@@ -128,20 +118,34 @@ static bool refuse(shim_post_t *post, ucs_status_t status)
     return false;
 }
 
-static void prepare(shim_request_t *request, ucp_worker_h worker, shim_kind_t kind,
-                    const ucp_request_param_t *param)
+const plait_op_params_t shim_plain_params =
+    PLAIT_INIT(shim_plain_params, .callback = on_completion);
+
+SHIM_HOT shim_request_t *shim_request_begin(ucp_worker_h worker, shim_kind_t kind,
+                                            const ucp_request_param_t *param)
 {
+    const uint32_t given = param->op_attr_mask;
+    bool pooled = (given & UCP_OP_ATTR_FIELD_REQUEST) == 0;
+    shim_request_t *request = pooled ? worker->free_requests : request_of(param->request);
+
+    if (request == NULL) {
+        return NULL;
+    }
+    if (pooled) {
+        worker->free_requests = request->next_free;
+    }
     request->worker = worker;
-    request->callback.send = shim_has(param, UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
-    request->user_data = shim_has(param, UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
+    request->callback.send = (given & UCP_OP_ATTR_FIELD_CALLBACK) != 0 ? param->cb.send : NULL;
+    request->user_data = (given & UCP_OP_ATTR_FIELD_USER_DATA) != 0 ? param->user_data : NULL;
     request->generic = NULL;
     request->header_copy = NULL;
-    request->kind = kind;
+    request->kind = (uint8_t)kind;
     request->status = UCS_INPROGRESS;
     request->unpack_status = UCS_OK;
-    request->pooled = !shim_has(param, UCP_OP_ATTR_FIELD_REQUEST);
+    request->pooled = pooled;
     request->released = false;
     request->active = true;
+    return request;
 }
 
 SHIM_HOT bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_t kind,
@@ -158,19 +162,20 @@ SHIM_HOT bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_
     }
 
     shim_lock(worker);
-    shim_request_t *request =
-        shim_has(param, UCP_OP_ATTR_FIELD_REQUEST) ? request_of(param->request) : take(worker);
+    if (worker->free_requests == NULL && !shim_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
+        grow_pool(worker);
+    }
+    shim_request_t *request = shim_request_begin(worker, kind, param);
     if (request == NULL) {
         shim_unlock(worker);
         return refuse(post, UCS_ERR_NO_MEMORY);
     }
-    prepare(request, worker, kind, param);
 
     post->param = param;
     post->request = request;
     post->op = &request->op;
-    post->params = (plait_op_params_t)PLAIT_INIT(post->params, .callback = on_completion,
-                                                 .user = worker, .memory_type = memory_type);
+    post->params = shim_plain_params;
+    post->params.memory_type = memory_type;
     post->data = (void *)buffer;
     post->length = count;
 
@@ -203,8 +208,9 @@ static bool was_accepted(const shim_request_t *request, plait_status_t status)
                                   status != PLAIT_ERR_UNSUPPORTED && status != PLAIT_ERR_BUSY);
 }
 
-static ucs_status_ptr_t end_at_once(shim_request_t *request, const ucp_request_param_t *param,
-                                    plait_status_t outcome)
+static SHIM_APART ucs_status_ptr_t end_at_once(shim_request_t *request,
+                                               const ucp_request_param_t *param,
+                                               plait_status_t outcome)
 {
     if (was_accepted(request, outcome)) {
         if (shim_has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
@@ -229,12 +235,17 @@ static ucs_status_ptr_t end_at_once(shim_request_t *request, const ucp_request_p
     return shim_pointer(status);
 }
 
+SHIM_HOT ucs_status_ptr_t shim_request_posted(shim_request_t *request,
+                                              const ucp_request_param_t *param,
+                                              plait_status_t status)
+{
+    return status == PLAIT_PENDING ? request + 1 : end_at_once(request, param, status);
+}
+
 SHIM_HOT ucs_status_ptr_t shim_post_end(shim_post_t *post, plait_status_t status)
 {
     ucp_worker_h worker = post->request->worker;
-    ucs_status_ptr_t result = status == PLAIT_PENDING
-                                  ? post->request + 1
-                                  : end_at_once(post->request, post->param, status);
+    ucs_status_ptr_t result = shim_request_posted(post->request, post->param, status);
 
     shim_unlock(worker);
     return result;
@@ -242,11 +253,8 @@ SHIM_HOT ucs_status_ptr_t shim_post_end(shim_post_t *post, plait_status_t status
 
 /* ---- The application's side ---- */
 
-static void release(shim_request_t *request, bool keep_callback)
+static inline void let_go(shim_request_t *request, bool keep_callback)
 {
-    ucp_worker_h worker = request->worker;
-
-    shim_lock(worker);
     if (!keep_callback) {
         request->callback.send = NULL;
     }
@@ -256,7 +264,24 @@ static void release(shim_request_t *request, bool keep_callback)
             recycle(request);
         }
     }
+}
+
+static SHIM_APART void let_go_locked(shim_request_t *request, bool keep_callback)
+{
+    ucp_worker_h worker = request->worker;
+
+    shim_lock(worker);
+    let_go(request, keep_callback);
     shim_unlock(worker);
+}
+
+static inline void release(shim_request_t *request, bool keep_callback)
+{
+    if (request->worker->shared) {
+        let_go_locked(request, keep_callback);
+    } else {
+        let_go(request, keep_callback);
+    }
 }
 
 void ucp_request_free(void *request)

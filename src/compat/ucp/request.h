@@ -38,7 +38,7 @@ struct shim_request {
     const shim_generic_t *generic; /* started with `state`, and to be finished */
     void *state;
     void *header_copy;
-    shim_kind_t kind;
+    uint8_t kind;
     ucs_status_t status; /* read without the lock */
     ucs_status_t unpack_status;
     bool pooled;
@@ -96,7 +96,14 @@ static inline bool shim_may_try(ucp_worker_h worker, const ucp_request_param_t *
            !shim_names_device_memory(worker, param);
 }
 
-/* The native parameters of that try. Naming host memory saves asking a GPU's driver. */
+/* The most common post: contiguous, with no word on its memory, and free to stay pending. */
+static inline bool shim_is_plain(const ucp_request_param_t *param)
+{
+    return !shim_has(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+           shim_element_size(param) != 0;
+}
+
+/* The native parameters of a try. Naming host memory saves asking a GPU's driver. */
 static inline const plait_op_params_t *shim_try_params(const ucp_request_param_t *param)
 {
     static const plait_op_params_t any = PLAIT_INIT(any, .flags = PLAIT_OP_TRY);
@@ -113,6 +120,14 @@ static inline ucs_status_ptr_t shim_pointer(ucs_status_t status)
 {
     return UCS_STATUS_PTR(status);
 }
+
+/* The steps of a post, for one that needs neither the lock nor parameters of its own: a request, or
+ * NULL if none is at hand; the native parameters; and the result. */
+shim_request_t *shim_request_begin(ucp_worker_h worker, shim_kind_t kind,
+                                   const ucp_request_param_t *param);
+extern const plait_op_params_t shim_plain_params;
+ucs_status_ptr_t shim_request_posted(shim_request_t *request, const ucp_request_param_t *param,
+                                     plait_status_t status);
 
 /* Locks the worker, takes a request and reads the datatype. If it returns false, nothing is held
  * and `post->refusal` is the caller's result. */

@@ -10,10 +10,9 @@ static plait_rkey_t *native_key(ucp_rkey_h rkey)
 
 /* ---- Puts and gets. An empty one needs no key, and UCX does not look at it. ---- */
 
-__attribute__((noinline)) static ucs_status_ptr_t post_put(ucp_ep_h ep, const void *buffer,
-                                                           size_t count, uint64_t remote,
-                                                           ucp_rkey_h rkey,
-                                                           const ucp_request_param_t *param)
+static SHIM_APART ucs_status_ptr_t post_put(ucp_ep_h ep, const void *buffer, size_t count,
+                                            uint64_t remote, ucp_rkey_h rkey,
+                                            const ucp_request_param_t *param)
 {
     shim_post_t post;
 
@@ -104,10 +103,9 @@ static uint64_t load(const void *from, size_t width)
     return wide;
 }
 
-__attribute__((noinline)) static ucs_status_ptr_t post_atomic(ucp_ep_h ep,
-                                                              const plait_atomic_t *atomic,
-                                                              uint64_t remote, ucp_rkey_h rkey,
-                                                              const ucp_request_param_t *param)
+static SHIM_APART ucs_status_ptr_t post_atomic(ucp_ep_h ep, const plait_atomic_t *atomic,
+                                               uint64_t remote, ucp_rkey_h rkey,
+                                               const ucp_request_param_t *param)
 {
     shim_post_t post;
 

@@ -15,6 +15,9 @@
 /* On a definition: inlined into its callers, in other files too when linking optimises. */
 #define SHIM_HOT inline __attribute__((always_inline))
 
+/* Kept out of a hot caller, which then saves fewer registers. */
+#define SHIM_APART __attribute__((noinline))
+
 #define SHIM_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* An optional field of a UCP parameter structure. One whose bit is clear may not even exist. */

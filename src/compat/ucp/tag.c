@@ -1,10 +1,9 @@
 /* Tagged messages. */
 #include "compat/ucp/request.h"
 
-__attribute__((noinline)) static ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer,
-                                                            size_t count, ucp_tag_t tag,
-                                                            const ucp_request_param_t *param,
-                                                            uint32_t flags)
+static SHIM_APART ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer, size_t count,
+                                             ucp_tag_t tag, const ucp_request_param_t *param,
+                                             uint32_t flags)
 {
     shim_post_t post;
 
@@ -37,8 +36,9 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
     return post_send(ep, buffer, count, tag, param, PLAIT_OP_SYNC);
 }
 
-ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
-                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+static SHIM_APART ucs_status_ptr_t post_receive(ucp_worker_h worker, void *buffer, size_t count,
+                                                ucp_tag_t tag, ucp_tag_t tag_mask,
+                                                const ucp_request_param_t *param)
 {
     shim_post_t post;
 
@@ -52,6 +52,22 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
         status = PLAIT_ERR_BUSY;
     }
     return shim_post_end(&post, status);
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    size_t length = count * shim_element_size(param);
+    shim_request_t *request = shim_is_plain(param) && !worker->shared
+                                  ? shim_request_begin(worker, SHIM_TAG_RECV, param)
+                                  : NULL;
+
+    if (request == NULL) {
+        return post_receive(worker, buffer, count, tag, tag_mask, param);
+    }
+    return shim_request_posted(request, param,
+                               plait_tag_recv(worker->native, buffer, length, tag, tag_mask,
+                                              &shim_plain_params, &request->op));
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
