@@ -55,11 +55,11 @@ def table:
     ]))
     | aligned;
 
-# Each doubling of the size that costs Plait over a fifth of its bandwidth.
+# Each doubling of the size that costs Plait over a fifth of its bandwidth, round by round.
 def cliffs:
     rows | map(select(.unit == "MiB/s")) | [.[:-1], .[1:]] | transpose[]
     | select(.[0].tls == .[1].tls)
-    | (map(figure("Plait")) | .[1] / .[0]) as $kept
+    | (map([.rounds[].Plait]) | transpose | map(.[1] / .[0]) | median) as $kept
     | select($kept < 0.8)
     | "\(.[1].tls) \(.[1].name) has \($kept | fixed(2)) of the bandwidth of half that size";
 

@@ -2,7 +2,7 @@
 # Runs the programs that contrib/bench compares, and keeps their figures.
 # shellcheck disable=SC2154 # contrib/bench sets the options
 
-RUN_LIMIT=300 # seconds; with --foreground, Ctrl-C still reaches what timeout runs
+LIMITED=(timeout --foreground 300) # with --foreground, Ctrl-C still reaches the command
 
 # record ROW UNIT WHO VALUE [SIZE]
 record() {
@@ -16,8 +16,9 @@ in_rounds() {
     local count=${rounds:-$1} function=$2 contenders=("${@:3}") turn
     for ((round = 1; round <= count; round++)); do
         for tls in ${transports//,/ }; do
-            # shm is what Plait picks with every transport enabled, so it runs that way.
-            export PLAIT_TLS=${tls/shm/all} UCX_TLS=${tls/shm/sm},self
+            # Plait keeps every transport that it can; UCX gets only the one, its best case.
+            export PLAIT_TLS=all UCX_TLS=${tls/shm/sm},self
+            [ "$tls" = shm ] || PLAIT_TLS=^shm
             for turn in "${!contenders[@]}"; do
                 "$function" "${contenders[(turn + round) % ${#contenders[@]}]}"
             done
@@ -40,84 +41,105 @@ report() {
 perf() {
     # Not a pipe: jq takes a core for long enough, as it starts, to spoil a measurement.
     local json
-    json=$(timeout --foreground $RUN_LIMIT "$build/plait_perf" --json --quiet "${@:2}")
+    json=$("${LIMITED[@]}" "$build/plait_perf" --json --quiet "${@:2}")
     jq -r --arg tls "$tls" "if (.lanes | max_by(.bytes_sent).transport) == \$tls
         then .results | $1 else error(\"plait_perf did not use \" + \$tls) end" <<<"$json"
 }
 
-# ---- ucx_perftest ----
+# ---- Programs built for UCX ----
+
+# use_library WHO: sets `on_library` to a command that runs its arguments on WHO's libucp.so.0.
+use_library() {
+    on_library=(env "LD_PRELOAD=$ucx/lib/libucp.so.0")
+    case $1:$tls in
+    Plait:*) on_library=(env "LD_PRELOAD=$build/src/compat/.libs/libucp.so.0") ;;
+    tuned*:shm) on_library+=(UCX_RNDV_THRESH=inf UCX_MM_SEG_SIZE=32k) ;;
+    tuned*:tcp) on_library+=(UCX_RNDV_THRESH=inf UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k) ;;
+    esac
+    # The loader only warns of a missing one, and would then measure some other library.
+    [ -e "${on_library[1]#*=}" ] || die "there is no ${on_library[1]#*=}"
+}
+
+# serve_and_call SERVER_OPTION CLIENT_OPTION COMMAND...: runs the command as a pinned server and as
+# its client. The options name the port. The client's output is left in client.log.
+serve_and_call() {
+    local server port=$((10000 + RANDOM % 20000))
+    "${LIMITED[@]}" taskset -c "${cpus#*,}" "${@:3}" "$1" $port >"$output/server.log" 2>&1 &
+    server=$!
+    while [ -z "$(ss -Hltn "sport = $port")" ] && kill -0 $server 2>/dev/null; do
+        sleep 0.01
+    done
+    quietly "$output/client.log" "${LIMITED[@]}" taskset -c "${cpus%,*}" "${@:3}" "$2" $port 127.0.0.1
+    wait $server || die "a server failed: $(tail "$output/server.log")"
+}
+
+# record_rates WHO: reads "TEST:SIZE MESSAGES_A_SECOND" lines, and records each as a latency, a rate
+# or a bandwidth.
+record_rates() {
+    local row unit value size
+    awk -F '[: ]' -v OFS='\t' -v section="$section" '{
+        row = $1 " " ($2 < 2^10 ? $2 " B" : $2 < 2^20 ? $2 / 2^10 " KiB" : $2 / 2^20 " MiB")
+        if ($1 ~ /lat$|allreduce/) print row, "us", 1e6 / $3, $2
+        else if ($2 <= 8 && section != "sweep") print row, "M/s", $3 / 1e6, $2
+        else print row, "MiB/s", $3 * $2 / 2^20, $2
+    }' | while IFS=$'\t' read -r row unit value size; do
+        record "$row" "$unit" "$1" "$value" "$size"
+    done
+}
 
 PERFTEST_SECONDS=0.06
 declare -A last_rate
-
-perftest_environment() {
-    case $1:$tls in
-    Plait:*) environment=("LD_PRELOAD=$build/src/compat/.libs/libucp.so.0") ;;
-    tuned*:shm) environment=(UCX_RNDV_THRESH=inf UCX_MM_SEG_SIZE=32k) ;;
-    tuned*:tcp) environment=(UCX_RNDV_THRESH=inf UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k) ;;
-    *) environment=() ;;
-    esac
-    [ "$1" != Plait ] || [ -e "${environment[0]#*=}" ] ||
-        die "$build has no libucp.so.0: configure it again, now that libucx-dev is installed"
-}
 
 # ucx_perftest takes counts, not times, so each case's count follows from its last rate.
 write_batch() {
     local name
     for name in "${@:2}"; do
-        awk -v test="${name%:*}" -v size="${name#*:}" -v rate="${last_rate[$1 $tls $name]-}" \
-            -v seconds="$PERFTEST_SECONDS" 'BEGIN {
-                n = 3 + (rate == "" ? 8e6 / (size + 4000) : rate * seconds / (test ~ /_lat/ ? 2 : 1))
-                printf "%s:%s -t %s -s %s -n %d -w %d\n", test, size, test, size, n, n / 5 + 1 }'
-    done >"$output/batch"
+        echo "$name ${last_rate[$1 $tls $name]-}"
+    done | awk -F '[: ]' -v seconds="$PERFTEST_SECONDS" '{
+        n = 3 + ($3 == "" ? 8e6 / ($2 + 4000) : $3 * seconds / ($1 ~ /_lat/ ? 2 : 1))
+        printf "%s:%s -t %s -s %s -n %d -w %d\n", $1, $2, $1, $2, n, n / 5 + 1
+    }' >"$output/batch"
 }
 
-# run_batch WHO TEST:SIZE...: runs the cases in one pair of processes, and updates last_rate.
+# run_batch WHO TEST:SIZE...: runs the cases in one pair of processes, and leaves their rates in
+# last_rate and in the file `rates`.
 run_batch() {
-    local environment server name rate port=$((10000 + RANDOM % 20000))
-    perftest_environment "$1"
+    local on_library name rate
+    use_library "$1"
     write_batch "$@"
-    local command=(timeout --foreground "$RUN_LIMIT" env "${environment[@]}" "$ucx/bin/ucx_perftest"
-        -p "$port" -b "$output/batch" -f -v)
-
-    "${command[@]}" -c "${cpus#*,}" >"$output/server.log" 2>&1 &
-    server=$!
-    while [ -z "$(ss -Hltn "sport = $port")" ] && kill -0 $server 2>/dev/null; do
-        sleep 0.02
-    done
-    quietly "$output/client.log" "${command[@]}" -c "${cpus%,*}" 127.0.0.1
-    wait $server || die "ucx_perftest's server failed on $1: $(tail "$output/server.log")"
-
-    for name in "${@:2}"; do
-        # The count over the whole run, of which the rate is exact when high and the time when low.
-        rate=$(awk -F, -v name="$name" '$1 == name { printf "%.4f", ($9 > 1e4 ? $9 : 1e6 / $5) }' \
-            "$output/client.log")
-        [ -n "$rate" ] || die "ucx_perftest gave no figure for $name on $1; see $output/client.log"
+    serve_and_call -p -p "${on_library[@]}" "$ucx/bin/ucx_perftest" -b "$output/batch" -f -v
+    # Of the whole run's figures, the rate is exact when high and the time when low.
+    awk -F, '$1 ~ /^[a-z_]+:[0-9]+$/ { printf "%s %.4f\n", $1, ($9 > 1e4 ? $9 : 1e6 / $5) }' \
+        "$output/client.log" >"$output/rates"
+    [ "$(wc -l <"$output/rates")" -eq $(($# - 1)) ] ||
+        die "ucx_perftest left out a figure on $1; see $output/client.log"
+    while read -r name rate; do
         last_rate[$1 $tls $name]=$rate
-    done
+    done <"$output/rates"
 }
 
-size_name() {
-    numfmt --to=iec-i --suffix=B --format=%.0f "$1" | sed 's/[0-9]*/& /'
-}
-
-# perftest WHO TEST:SIZE...: records a latency, a rate or a bandwidth for each case.
+# perftest WHO TEST:SIZE...
 perftest() {
-    local name size unit formula
     [ -n "${last_rate[$1 $tls ${*: -1}]-}" ] || run_batch "$@"
     run_batch "$@"
-    for name in "${@:2}"; do
-        size=${name#*:}
-        if [[ $name == *_lat:* ]]; then
-            unit=us formula='1e6 / rate'
-        elif [ "$size" -le 8 ] && [ "$section" != sweep ]; then
-            unit=M/s formula='rate / 1e6'
-        else
-            unit=MiB/s formula="rate * $size / 2^20"
-        fi
-        record "${name%:*} $(size_name "$size")" $unit "$1" \
-            "$(awk -v rate="${last_rate[$1 $tls $name]}" "BEGIN { print $formula }")" "$size"
-    done
+    record_rates "$1" <"$output/rates"
+}
+
+# ucp_pair WHO [TEST:SIZE...]: leaves the program's output in pair.log.
+ucp_pair() {
+    local on_library
+    use_library "$1"
+    quietly "$output/pair.log" "${LIMITED[@]}" "${on_library[@]}" "$output/ucp_pair" "${cpus%,*}" \
+        "${cpus#*,}" "${@:2}"
+}
+
+# mpich WHO RANKS BINDING COMMAND...: leaves the output in mpi.log. MPIR_CVAR_NOLOCAL keeps MPICH
+# from any shared memory of its own.
+mpich() {
+    local on_library
+    use_library "$1"
+    MPIR_CVAR_NOLOCAL=1 quietly "$output/mpi.log" "${LIMITED[@]}" taskset -c "$cpus" mpiexec.mpich \
+        -launcher fork -hosts 127.0.0.1 -iface lo -n "$2" -bind-to "$3" "${on_library[@]}" "${@:4}"
 }
 
 # ---- Two connected workers with nothing to do ----

@@ -1,0 +1,132 @@
+# shellcheck shell=bash
+# The sections of contrib/bench that compare Plait with UCX, libfabric and the floor of the machine.
+# shellcheck disable=SC2154 # contrib/bench sets the options
+
+LIBRARIES=(Plait "stock UCX" "tuned UCX")
+
+# beside_ucx DEFAULT_ROUNDS FUNCTION
+beside_ucx() {
+    in_rounds "$1" "$2" "${LIBRARIES[@]}"
+    report Plait "stock UCX" "better UCX"
+}
+
+# conda-forge has the library without its programs, so Debian's fi_pingpong runs on it.
+fi_pingpong_round() {
+    local count=20000
+    [ "$tls" = tcp ] || count=300000
+    serve_and_call -B -P env "LD_PRELOAD=$libfabric/lib/libfabric.so.1" fi_pingpong -p "$tls" \
+        -e rdm -m tagged -S 8 -I $count
+    # Of its columns, MB/s has the most digits.
+    record "tag_lat 8 B" us libfabric "$(awk '$1 == 8 { print 8 / $6 }' "$output/client.log")"
+}
+
+floor_round() {
+    local name value
+    "$output/floor" "$tls" "${cpus%,*}" "${cpus#*,}" >"$output/floor.log"
+    while read -r name value; do
+        case $name in
+        latency_us) record "tag_lat 8 B" us floor "$value" ;;
+        messages_per_second) record "tag_bw 8 B" M/s floor "$(jq -n "$value / 1e6")" ;;
+        mib_per_second) record "tag_bw 1 MiB" MiB/s floor "$value" ;;
+        esac
+    done <"$output/floor.log"
+}
+
+# Latencies are means, as the floor reads no clock within its loop.
+basic_round() {
+    local briefly=(-c "$cpus" -d 0.1)
+    case $1 in
+    Plait)
+        record "tag_lat 8 B" us Plait "$(perf '.[0].latency.mean_us' "${briefly[@]}" -m latency -s 8)"
+        record "tag_bw 8 B" M/s Plait "$(perf '.[0].rate.per_second / 1e6' "${briefly[@]}" -m rate -s 8)"
+        record "tag_bw 1 MiB" MiB/s Plait "$(perf '.[0].rate.mib_per_second' "${briefly[@]}" -m rate -s 1M)"
+        ;;
+    floor) floor_round ;;
+    libfabric) fi_pingpong_round ;;
+    esac
+}
+
+section_basic() {
+    in_rounds 9 basic_round Plait floor ${libfabric:+libfabric}
+    report Plait floor ${libfabric:+libfabric}
+}
+
+ucx_round() {
+    perftest "$1" tag_lat:8 tag_bw:8 ucp_am_bw:8 tag_bw:{4096,65536,1048576} \
+        ucp_put_bw:{8,1048576} ucp_get:1048576 ucp_fadd:8
+}
+
+section_ucx() {
+    beside_ucx 9 ucx_round
+}
+
+# Bandwidth at every doubling, where a cliff would show; latency at every third.
+sweep_round() {
+    local cases=() power
+    for power in {0..21..3}; do
+        cases+=("tag_lat:$((1 << power))")
+    done
+    for power in {0..26}; do
+        cases+=("tag_bw:$((1 << power))")
+    done
+    PERFTEST_SECONDS=0.025 perftest "$1" "${cases[@]}"
+}
+
+section_sweep() {
+    local tls
+    beside_ucx 5 sweep_round
+    query cliffs
+    for tls in ${transports//,/ }; do
+        query curves --args "$tls" "${LIBRARIES[@]}" >"$output/sweep-$tls.dat"
+        (cd "$output" && gnuplot -e "tls='$tls'" "$root/contrib/benchmarks/sweep.gnuplot")
+        echo "drew $output/sweep-$tls.svg"
+    done
+}
+
+rewritten_round() {
+    ucp_pair "$1" lat:8 bw:{8,4096,65536,1048576}
+    sed -En 's/^(lat|bw):/tag_&/p' "$output/pair.log" | record_rates "$1"
+}
+
+section_rewritten() {
+    beside_ucx 7 rewritten_round
+}
+
+setup_round() {
+    local name
+    ucp_pair "$1"
+    for name in start connect; do
+        record $name us "$1" "$(sed -n "s/^$name //p" "$output/pair.log")"
+    done
+}
+
+section_setup() {
+    in_rounds 15 setup_round Plait "stock UCX"
+    report Plait "stock UCX"
+}
+
+# NetPIPE reports the best of three trials, as Mibit/s.
+netpipe_round() {
+    local size repeats
+    for size in 8 65536 1048576; do
+        repeats=$((100000000 / (size + 4000)))
+        [ "$tls" = shm ] || repeats=$((repeats / 8))
+        mpich "$1" 2 "user:$cpus" NPmpich2 -p 0 -l $size -u $size -n $repeats -o "$output/netpipe"
+        awk '{ printf "%s:%d %f\n", $1 == 8 ? "lat" : "bw", $1, $2 * 2^17 / $1 }' "$output/netpipe" |
+            record_rates "$1"
+    done
+}
+
+section_netpipe() {
+    beside_ucx 5 netpipe_round
+}
+
+collective_round() {
+    mpich "$1" 4 none "$output/allreduce" 8 65536
+    awk '/^[0-9]+ / { print "allreduce:" $1, 1e6 / $2 }' "$output/mpi.log" | record_rates "$1"
+}
+
+section_collective() {
+    in_rounds 5 collective_round Plait "stock UCX"
+    report Plait "stock UCX"
+}
