@@ -7,4 +7,5 @@ EXTRA_test_gtest_ucp_test_SOURCES = test/gtest/ucp/connection_test.cc test/gtest
 test_gtest_ucp_test_CPPFLAGS = $(SUITE_FLAGS)
 test_gtest_ucp_test_LDFLAGS = $(SUITE_LINK)
 test_gtest_ucp_test_LDADD = src/compat/libucp.la $(SUITE_LIBS)
+include test/gtest/costs/Makefile.inc
 endif

@@ -119,6 +119,3 @@ void ucp::await_arrival(ucp_tag_t tag)
 
     await([&] { return ucp_tag_probe_nb(far.worker, tag, exact, 0, &info) != nullptr; });
 }
-
-INSTANTIATE_TEST_SUITE_P(over, ucp, testing::Values("sm", "tcp"),
-                         [](const auto &test) { return std::string(test.param); });

@@ -356,3 +356,6 @@ TEST_P(ucp, a_reply_endpoint_works_later_and_is_the_handle_that_the_application_
 
     EXPECT_EQ(ep, answers.param.reply_ep);
 }
+
+INSTANTIATE_TEST_SUITE_P(over, ucp, testing::Values("sm", "tcp"),
+                         [](const auto &test) { return std::string(test.param); });
