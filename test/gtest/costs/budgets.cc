@@ -84,17 +84,18 @@ public:
         finish(ucp_atomic_op_nbx(ep_, UCP_ATOMIC_OP_ADD, &word_, 1, remote_, key_, &param), near_);
     }
 
-    /* Lets the handshakes end, the worker learn that it need not yield, and the timers run. */
+    /* Lets the handshakes end, the timers run, and the worker learn that it need not yield. */
     void settle()
     {
         round_trip();
-        for (unsigned i = 0; i < 2000; i++) {
-            idle();
-        }
         for (unsigned i = 0; i < 4; i++) {
             skip_time();
             round_trip();
         }
+        for (unsigned i = 0; i < 2000; i++) {
+            idle();
+        }
+        round_trip();
         settled_ = true;
     }
 
@@ -187,13 +188,13 @@ namespace
 {
 
 constexpr Budget budgets[] = {
-    {"sm", "idle_progress", &Scene::idle, 8, 0, 175},
+    {"sm", "idle_progress", &Scene::idle, 8, 0, 145},
     {"sm", "expected_message", &Scene::expected_message, 8, 0, 935},
     {"sm", "unexpected_message", &Scene::unexpected_message, 8, 0, 1190},
     {"sm", "burst_of_messages", &Scene::burst_of_messages, 1, 0, 22600},
     {"sm", "active_message", &Scene::active_message, 8, 0, 770},
-    {"sm", "put", &Scene::put, 8, 0, 205},
-    {"sm", "fetch_add", &Scene::fetch_add, 8, 0, 300},
+    {"sm", "put", &Scene::put, 8, 0, 175},
+    {"sm", "fetch_add", &Scene::fetch_add, 8, 0, 265},
     {"tcp", "round_trip", &Scene::round_trip, 4, 4, 3100},
     {"tcp", "burst_of_messages", &Scene::burst_of_messages, 1, 5, 59000},
     {"tcp", "fetch_add", &Scene::fetch_add, 4, 5, 4350},

@@ -83,7 +83,7 @@ extern "C" int clock_gettime(clockid_t clock, timespec *time) noexcept
     if (stopped_at == 0) {
         return static_cast<int>(syscall(SYS_clock_gettime, clock, time));
     }
-    const uint64_t reading = stopped_at + (clock == CLOCK_MONOTONIC_COARSE ? 0 : crept += 2000);
+    const uint64_t reading = stopped_at + (clock == CLOCK_MONOTONIC_COARSE ? 0 : crept += 1500);
 
     *time = {static_cast<time_t>(reading / second), static_cast<long>(reading % second)};
     return 0;
