@@ -14,7 +14,7 @@
 enum {
     BATCH = 32,         /* frames from one lane in one round: more would outrun posted receives */
     ALWAYS_POLLED = 8,  /* so few lanes cost less to poll than a doorbell does */
-    GLANCE_ROUNDS = 16, /* between looks at one parked lane */
+    GLANCE_ROUNDS = 64, /* between looks at one parked lane, each of which misses the cache */
     TIDY_ROUNDS = 256,  /* between looks at the clock */
     AWAKE_FRAMES = 256  /* with no sleep among them, which end the wish for fences */
 };
@@ -127,12 +127,12 @@ static void tidy(shm_iface_t *iface)
 {
     uint64_t now;
 
-    if (iface->polled <= ALWAYS_POLLED || (now = shm_clock()) < iface->tidy_at) {
+    if (iface->count <= ALWAYS_POLLED || (now = shm_clock()) < iface->tidy_at) {
         return;
     }
 
     iface->tidy_at = now + TIDY_INTERVAL;
-    for (unsigned i = iface->polled; i-- > 0 && iface->polled > ALWAYS_POLLED;) {
+    for (unsigned i = iface->polled; i-- > 0;) {
         shm_lane_t *lane = iface->lanes[i];
 
         if (lane->tidied_at != traffic(lane)) {
