@@ -31,6 +31,8 @@ libplait_core_la_SOURCES += \
 	src/core/lane/stripe.c \
 	src/core/memory/access.c \
 	src/core/memory/atomic.c \
+	src/core/memory/mapped.c \
+	src/core/memory/mapped.h \
 	src/core/memory/post.c \
 	src/core/memory/region.c \
 	src/core/memory/region.h \
@@ -62,6 +64,8 @@ libplait_core_la_SOURCES += \
 	src/core/session/records.h \
 	src/core/session/session.c \
 	src/core/session/session.h \
+	src/core/session/sink.c \
+	src/core/session/source.c \
 	src/core/session/transfer.c \
 	src/core/session/transfer.h \
 	src/core/task.c \

@@ -14,6 +14,7 @@ libplait_core_la_SOURCES += \
 	src/core/connect/packet.h \
 	src/core/connect/path.c \
 	src/core/connect/path.h \
+	src/core/connect/request.c \
 	src/core/connect/selection.c \
 	src/core/connect/supervise.c \
 	src/core/connect/verdict.c

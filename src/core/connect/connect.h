@@ -96,10 +96,31 @@ bool plait_admit_fits(const plait_lane_t *lane, unsigned slot);
 void plait_admit_answer(plait_lane_t *lane);
 
 /* listener.c */
+
+struct plait_listener {
+    plait_worker_t *worker;
+    plait_list_t link;
+    unsigned refs;                       /* the application, lanes and sessions */
+    plait_request_callback_t on_request; /* NULL once the application has destroyed it */
+    void *user;
+    plait_sockaddr_t sockaddr;
+    plait_uct_listener_t *ports[PLAIT_MAX_COMPONENTS]; /* one for each CM */
+};
+
 void plait_listener_ref(plait_listener_t *listener);
 void plait_listener_unref(plait_listener_t *listener);
 void plait_listener_reap(plait_list_t *link);
 void plait_listeners_cleanup(plait_worker_t *worker);
+
+/* The next open CM, or NULL. */
+plait_iface_t *plait_cm_next(plait_iface_t *after);
+
+/* The first open CM, if the application's socket address is valid. Sets the last error. */
+plait_status_t plait_cm_first(plait_worker_t *worker, const plait_sockaddr_t *sockaddr,
+                              plait_iface_t **iface);
+
+/* request.c */
+void plait_requests_reject_all(plait_worker_t *worker);
 
 /* Makes the session of a new client, and asks the application. Returns why not otherwise. */
 plait_status_t plait_listener_ask(plait_lane_t *lane, plait_peer_t *peer, plait_bytes_t greeting,
@@ -121,12 +142,5 @@ void plait_request_answer(plait_request_t *request, const plait_acceptance_t *ac
 /* A server's endpoint to `client`, or a client's if that is NULL, with its session. Or NULL. */
 plait_ep_t *plait_ep_with_cm(plait_iface_t *iface, plait_peer_t *client, uint64_t ordinal,
                              const plait_sockaddr_t *remote, plait_bytes_t greeting);
-
-/* The next open CM, or NULL. */
-plait_iface_t *plait_cm_next(plait_iface_t *after);
-
-/* The first open CM, if the application's socket address is valid. Sets the last error. */
-plait_status_t plait_cm_first(plait_worker_t *worker, const plait_sockaddr_t *sockaddr,
-                              plait_iface_t **iface);
 
 #endif

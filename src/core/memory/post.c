@@ -1,25 +1,9 @@
 /* Posting puts, gets and atomics: straight into mapped memory, as a record at once, or queued. */
-#include "core/connect/offer.h"
 #include "core/gpu/gpu.h"
-#include "core/memory/region.h"
+#include "core/memory/mapped.h"
 #include "core/message/message.h"
 #include "core/rdma/native.h"
 #include <inttypes.h>
-
-/* One call's arguments. A list has `blocks`; the others have `buffer` and `remote`. */
-typedef struct post {
-    plait_ep_t *ep;
-    plait_task_kind_t kind;
-    const plait_rkey_t *rkey;
-    const plait_op_params_t *params;
-    plait_op_t *op;
-    plait_buffer_t buffer; /* of an atomic: where its result goes */
-    uint64_t remote;
-    plait_wire_atomic_t atomic;
-    const plait_block_t *blocks;
-    size_t block_count;
-    uint8_t *copy; /* of the user's data, for the task to own */
-} post_t;
 
 static unsigned right_for(plait_task_kind_t kind)
 {
@@ -28,7 +12,7 @@ static unsigned right_for(plait_task_kind_t kind)
                                     : PLAIT_ACCESS_ATOMIC;
 }
 
-static plait_status_t check_bounds(const post_t *post, uint64_t remote, size_t length)
+static plait_status_t check_bounds(const plait_post_t *post, uint64_t remote, size_t length)
 {
     const plait_wire_region_t *region = &post->rkey->facts;
 
@@ -44,7 +28,7 @@ static plait_status_t check_bounds(const post_t *post, uint64_t remote, size_t l
                       length, remote, region->length, region->address);
 }
 
-static plait_status_t check_blocks(post_t *post)
+static plait_status_t check_blocks(plait_post_t *post)
 {
     plait_memory_type_t type = post->params->memory_type;
     bool may_be_gpu = type != PLAIT_MEMORY_HOST && plait_gpu_is_possible();
@@ -73,7 +57,7 @@ static plait_status_t check_blocks(post_t *post)
     return plait_gpu_check_type(type, post->buffer.gpu != NULL || total == 0);
 }
 
-static plait_status_t check(post_t *post)
+static plait_status_t check(plait_post_t *post)
 {
     const plait_op_params_t *params = post->params;
     plait_status_t status;
@@ -96,81 +80,8 @@ static plait_status_t check(post_t *post)
                         post->kind == PLAIT_TASK_ATOMIC ? post->atomic.width : post->buffer.length);
 }
 
-/* ---- Mapped memory ---- */
-
-/* It would overtake what a fence has put before it, unless all that is known to be applied. A key
- * that is revoked goes the long way, to be refused like any other. */
-static inline bool may_go_directly(const plait_session_t *session, const plait_rkey_t *rkey)
-{
-    return rkey->mapped != NULL && session->barriers == 0 &&
-           session->fenced_seq <= session->records.acked &&
-           __atomic_load_n(rkey->mapped->live, __ATOMIC_ACQUIRE) != 0;
-}
-
-static inline uint8_t *mapped_at(const plait_rkey_t *rkey, uint64_t remote)
-{
-    return (uint8_t *)rkey->mapped->address + (remote - rkey->facts.address);
-}
-
-/* Asked after the access: one that came too late went to pages that nobody else has. */
-static inline plait_status_t end_direct(plait_worker_t *worker, const plait_rkey_t *rkey,
-                                        size_t length)
-{
-    if (rkey->iface_index < worker->self_index) {
-        worker->ifaces[rkey->iface_index].direct_bytes += length;
-    }
-    return __atomic_load_n(rkey->mapped->live, __ATOMIC_ACQUIRE) != 0
-               ? PLAIT_OK
-               : plait_fail(PLAIT_ERR_ACCESS, "the peer has unmapped the region");
-}
-
-static inline plait_status_t end_touched(plait_op_t *op, const plait_op_params_t *params,
-                                         plait_status_t status)
-{
-    plait_op_end(op, params, status, 0);
-    if (status != PLAIT_OK && op != NULL) {
-        op->effect = PLAIT_EFFECT_MAYBE;
-    }
-    return status;
-}
-
-static plait_status_t move_directly(post_t *post, plait_buffer_t *local, uint64_t remote)
-{
-    if (local->length > 0 && post->kind == PLAIT_TASK_PUT) {
-        plait_buffer_read(local, 0, mapped_at(post->rkey, remote), local->length);
-    } else if (local->length > 0) {
-        plait_buffer_write(local, 0, mapped_at(post->rkey, remote), local->length);
-    }
-    return plait_buffer_failure(local);
-}
-
-static plait_status_t go_directly(post_t *post)
-{
-    plait_status_t status = PLAIT_OK;
-    size_t length = post->buffer.length;
-
-    if (post->kind == PLAIT_TASK_ATOMIC) {
-        uint64_t old = plait_atomic_apply(mapped_at(post->rkey, post->remote), &post->atomic);
-
-        plait_copy(post->buffer.bytes, (const uint8_t *)&old, length);
-        length = post->atomic.width;
-    } else if (post->blocks == NULL) {
-        status = move_directly(post, &post->buffer, post->remote);
-    }
-    for (size_t i = 0; post->blocks != NULL && i < post->block_count && status == PLAIT_OK; i++) {
-        plait_buffer_t block =
-            plait_buffer_on(post->buffer.gpu, post->blocks[i].local, post->blocks[i].length);
-
-        status = move_directly(post, &block, post->blocks[i].remote);
-    }
-    return status == PLAIT_OK ? end_direct(post->ep->worker, post->rkey, length)
-                              : plait_fail(status, "the GPU could not copy the buffer");
-}
-
-/* ---- Through records ---- */
-
 /* Copies the list as local pieces and remote extents, each side with its neighbours merged. */
-static bool copy_list(plait_task_t *task, const post_t *post)
+static bool copy_list(plait_task_t *task, const plait_post_t *post)
 {
     struct iovec *iov = malloc(post->block_count * (sizeof *iov + sizeof(plait_wire_extent_t)));
     plait_wire_extent_t *extents = (plait_wire_extent_t *)(iov + post->block_count);
@@ -209,7 +120,7 @@ static bool copy_list(plait_task_t *task, const post_t *post)
 }
 
 /* With `applied`, only the notice is left to send. */
-static plait_status_t post_task(plait_session_t *session, const post_t *post, bool applied)
+static plait_status_t post_task(plait_session_t *session, const plait_post_t *post, bool applied)
 {
     const plait_op_params_t *params = post->params;
     plait_task_t *task = plait_task_begin(session->worker, post->kind, params, post->op);
@@ -243,7 +154,7 @@ static plait_status_t post_task(plait_session_t *session, const post_t *post, bo
     return plait_task_posted(task, params);
 }
 
-static bool is_small(const post_t *post)
+static bool is_small(const plait_post_t *post)
 {
     size_t length = post->buffer.length;
 
@@ -253,7 +164,7 @@ static bool is_small(const post_t *post)
 }
 
 /* A small put for a device to write. Its data is kept for a replay, as a record's would be. */
-static plait_status_t write_copy(plait_session_t *session, post_t *post)
+static plait_status_t write_copy(plait_session_t *session, plait_post_t *post)
 {
     size_t length = post->buffer.length;
 
@@ -272,7 +183,7 @@ static plait_status_t write_copy(plait_session_t *session, post_t *post)
 }
 
 /* A small put or atomic that nobody waits for needs no task. */
-static bool number_at_once(plait_session_t *session, post_t *post)
+static bool number_at_once(plait_session_t *session, plait_post_t *post)
 {
     const plait_wire_access_t access = {
         .id = 1, .key = post->rkey->facts.key, .address = post->remote};
@@ -284,7 +195,7 @@ static bool number_at_once(plait_session_t *session, post_t *post)
     return true;
 }
 
-static plait_status_t perform(post_t *post)
+static plait_status_t perform(plait_post_t *post)
 {
     const plait_op_params_t *params = post->params;
     bool notifies = (params->flags & PLAIT_OP_NOTIFY) != 0;
@@ -296,11 +207,11 @@ static plait_status_t perform(post_t *post)
         return plait_op_end(post->op, params, status, 0);
     }
     /* A notice is a message, and must not overtake those that wait in the queue. */
-    if (may_go_directly(session, post->rkey) &&
+    if (plait_mapped_is_open(session, post->rkey) &&
         !(notifies && (only_tries || plait_ep_clear_way(post->ep) == NULL))) {
-        status = go_directly(post);
+        status = plait_mapped_apply(post);
         return status == PLAIT_OK && notifies ? post_task(session, post, true)
-                                              : end_touched(post->op, params, status);
+                                              : plait_mapped_report(post->op, params, status);
     }
     if (!notifies && post->buffer.length == 0 && post->kind != PLAIT_TASK_ATOMIC) {
         return plait_op_end(post->op, params, PLAIT_OK, 0);
@@ -320,7 +231,7 @@ static plait_status_t perform(post_t *post)
     return only_tries ? PLAIT_ERR_BUSY : post_task(session, post, false);
 }
 
-static plait_status_t run(post_t *post, const void *data, size_t length)
+static plait_status_t run(plait_post_t *post, const void *data, size_t length)
 {
     plait_op_params_t storage;
     plait_status_t status = PLAIT_ERR_INVALID;
@@ -343,64 +254,37 @@ static plait_status_t run(post_t *post, const void *data, size_t length)
     return status;
 }
 
-/* The memory of a plain access to a mapped region, which is then little more than a copy. Anything
- * out of the ordinary gets NULL, and goes the long way. */
-static PLAIT_HOT uint8_t *shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey, unsigned right,
-                                   const void *local, uint64_t remote, size_t length,
-                                   const plait_op_params_t *params)
-{
-    const plait_session_t *session;
-
-    if (ep->worker->locked || rkey == NULL ||
-        (params != NULL &&
-         (params->size != sizeof *params || params->layout != PLAIT_LAYOUT_BYTES ||
-          (params->flags & PLAIT_OP_NOTIFY) != 0)) ||
-        !plait_is_host(local, params != NULL ? params->memory_type : PLAIT_MEMORY_AUTO)) {
-        return NULL;
-    }
-    session = ep->session;
-    return session != NULL && session->status == PLAIT_OK &&
-                   session->sending == PLAIT_SENDING_OPEN && may_go_directly(session, rkey) &&
-                   ep->peer != NULL && ep->peer->context == rkey->facts.context &&
-                   plait_region_allows(&rkey->facts, right, remote, length)
-               ? mapped_at(rkey, remote)
-               : NULL;
-}
-
-static inline plait_status_t end_shortcut(const plait_ep_t *ep, const plait_rkey_t *rkey,
-                                          size_t length, const plait_op_params_t *params,
-                                          plait_op_t *op)
-{
-    return end_touched(op, params, end_direct(ep->worker, rkey, length));
-}
-
 plait_status_t plait_put(plait_ep_t *ep, const void *data, size_t length, uint64_t remote,
                          plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
     uint8_t *memory =
-        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_WRITE, data, remote, length, params) : NULL;
+        data != NULL ? plait_shortcut(ep, rkey, PLAIT_ACCESS_WRITE, data, remote, length, params)
+                     : NULL;
 
     if (memory != NULL) {
         plait_copy(memory, data, length);
-        return end_shortcut(ep, rkey, length, params, op);
+        return plait_shortcut_end(ep, rkey, length, params, op);
     }
-    return run(&(post_t){ep, PLAIT_TASK_PUT, rkey, params, op, .remote = remote}, data, length);
+    return run(&(plait_post_t){ep, PLAIT_TASK_PUT, rkey, params, op, .remote = remote}, data,
+               length);
 }
 
 plait_status_t plait_get(plait_ep_t *ep, void *data, size_t length, uint64_t remote,
                          plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
     const uint8_t *memory =
-        data != NULL ? shortcut(ep, rkey, PLAIT_ACCESS_READ, data, remote, length, params) : NULL;
+        data != NULL ? plait_shortcut(ep, rkey, PLAIT_ACCESS_READ, data, remote, length, params)
+                     : NULL;
 
     if (memory != NULL) {
         plait_copy(data, memory, length);
-        return end_shortcut(ep, rkey, length, params, op);
+        return plait_shortcut_end(ep, rkey, length, params, op);
     }
-    return run(&(post_t){ep, PLAIT_TASK_GET, rkey, params, op, .remote = remote}, data, length);
+    return run(&(plait_post_t){ep, PLAIT_TASK_GET, rkey, params, op, .remote = remote}, data,
+               length);
 }
 
-static plait_status_t run_list(post_t *post, const plait_block_t *blocks, size_t count)
+static plait_status_t run_list(plait_post_t *post, const plait_block_t *blocks, size_t count)
 {
     static const plait_block_t none;
     plait_op_params_t storage;
@@ -417,13 +301,13 @@ static plait_status_t run_list(post_t *post, const plait_block_t *blocks, size_t
 plait_status_t plait_put_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
                               plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
-    return run_list(&(post_t){ep, PLAIT_TASK_PUT, rkey, params, .op = op}, blocks, count);
+    return run_list(&(plait_post_t){ep, PLAIT_TASK_PUT, rkey, params, .op = op}, blocks, count);
 }
 
 plait_status_t plait_get_list(plait_ep_t *ep, const plait_block_t *blocks, size_t count,
                               plait_rkey_t *rkey, const plait_op_params_t *params, plait_op_t *op)
 {
-    return run_list(&(post_t){ep, PLAIT_TASK_GET, rkey, params, .op = op}, blocks, count);
+    return run_list(&(plait_post_t){ep, PLAIT_TASK_GET, rkey, params, .op = op}, blocks, count);
 }
 
 plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64_t remote,
@@ -445,14 +329,15 @@ plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64
             0);
     }
     uint8_t *memory =
-        shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, atomic->result, remote, wire.width, params);
+        plait_shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, atomic->result, remote, wire.width, params);
 
     if (memory != NULL) {
         uint64_t old = plait_atomic_apply(memory, &wire);
 
         plait_copy(atomic->result, (const uint8_t *)&old, result_length);
-        return end_shortcut(ep, rkey, wire.width, params, op);
+        return plait_shortcut_end(ep, rkey, wire.width, params, op);
     }
-    return run(&(post_t){ep, PLAIT_TASK_ATOMIC, rkey, params, op, .remote = remote, .atomic = wire},
-               atomic->result != NULL ? atomic->result : &storage, result_length);
+    return run(
+        &(plait_post_t){ep, PLAIT_TASK_ATOMIC, rkey, params, op, .remote = remote, .atomic = wire},
+        atomic->result != NULL ? atomic->result : &storage, result_length);
 }

@@ -36,6 +36,21 @@ struct plait_rkey {
     plait_wire_native_key_t keys[];
 };
 
+/* One call's arguments. A list has `blocks`; the others have `buffer` and `remote`. */
+typedef struct plait_post {
+    plait_ep_t *ep;
+    plait_task_kind_t kind;
+    const plait_rkey_t *rkey;
+    const plait_op_params_t *params;
+    plait_op_t *op;
+    plait_buffer_t buffer; /* of an atomic: where its result goes */
+    uint64_t remote;
+    plait_wire_atomic_t atomic;
+    const plait_block_t *blocks;
+    size_t block_count;
+    uint8_t *copy; /* of the user's data, for the task to own */
+} plait_post_t;
+
 static inline bool plait_region_allows(const plait_wire_region_t *region, unsigned access,
                                        uint64_t address, uint64_t length)
 {

@@ -7,22 +7,14 @@
 
 #include "core/session/session.h"
 
+/* transfer.c */
+
 /* Ends the peer's half of exchange `id`. Does nothing for an id that wants no reply, unless it
  * carries a failure, which the peer keeps for its next flush. */
 void plait_exchange_answer(plait_session_t *session, uint64_t id, plait_status_t status,
                            unsigned flags);
 bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame,
                             plait_bytes_t body);
-
-/* Makes an attached task with an id the sink of `total` bytes. Unless `ask`, the source starts
- * unasked. */
-void plait_transfer_sink(plait_task_t *task, size_t total, bool ask);
-
-/* Makes a receive the sink of a rendezvous. `key` is NULL unless the source can be read. */
-void plait_transfer_receive(plait_task_t *task, size_t length, bool packed, const uint8_t *key);
-
-/* Makes an attached task with an id a source, which waits for PULL unless `push`. */
-void plait_transfer_source(plait_task_t *task, bool push);
 
 /* Brackets each access to a task's buffer. On false its region is gone and the task has ended. */
 bool plait_transfer_pin(plait_task_t *task);
@@ -36,25 +28,47 @@ static inline bool plait_transfer_is_sink(const plait_task_t *task)
     return task->stage >= PLAIT_STAGE_SINKING && task->stage <= PLAIT_STAGE_MOVING;
 }
 
+/* Packs for sources, reads for sinks, and posts RDMA work. Returns the work done. */
+unsigned plait_transfers_run(plait_session_t *session);
+
+void plait_transfer_begin(plait_task_t *task, size_t total, plait_stage_t stage);
+
+/* Ends a transfer with `status`, and the peer's half with `answer`. */
+void plait_transfer_refuse(plait_task_t *task, plait_status_t status, plait_status_t answer);
+
+/* sink.c */
+
+/* Makes an attached task with an id the sink of `total` bytes. Unless `ask`, the source starts
+ * unasked. */
+void plait_transfer_sink(plait_task_t *task, size_t total, bool ask);
+
+/* Makes a receive the sink of a rendezvous. `key` is NULL unless the source can be read. */
+void plait_transfer_receive(plait_task_t *task, size_t length, bool packed, const uint8_t *key);
+
 /* Records that missing bytes have landed. False if that has ended the transfer. */
 bool plait_transfer_landed(plait_task_t *task, size_t offset, size_t length);
 
-/* Records that a lane has taken a source's next bytes. */
-void plait_transfer_taken(plait_task_t *task, size_t length);
-
 /* Asks again for all that the sinks lack. */
 void plait_transfers_resume(plait_session_t *session);
-
-/* Packs for sources, reads for sinks, and posts RDMA work. Returns the work done. */
-unsigned plait_transfers_run(plait_session_t *session);
 
 /* Asks for all that a sink lacks, after which it does not read; or for one more range. */
 void plait_transfer_pull_all(plait_task_t *task);
 void plait_transfer_pull_more(plait_task_t *task, size_t offset, size_t length);
 
-bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame,
-                            plait_bytes_t body);
 bool plait_transfer_on_data(plait_session_t *session, const plait_frame_t *frame,
+                            plait_bytes_t body);
+
+/* source.c */
+
+/* Makes an attached task with an id a source, which waits for PULL unless `push`. */
+void plait_transfer_source(plait_task_t *task, bool push);
+
+/* Records that a lane has taken a source's next bytes. */
+void plait_transfer_taken(plait_task_t *task, size_t length);
+
+/* Numbers the next pieces of the sources that have codecs. Returns the work done. */
+unsigned plait_source_pack(plait_session_t *session);
+bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame,
                             plait_bytes_t body);
 
 /* reading.c */

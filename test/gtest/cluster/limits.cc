@@ -236,7 +236,7 @@ TEST_F(cost, of_an_idle_tcp_connection_is_one_descriptor_and_under_3_kib)
     Program crowd({"test/gtest/scale", "crowd", server.address(), "150"}, on(a()));
     crowd.await("holding");
     EXPECT_GT(figure(crowd, "bytes"), 0);
-    EXPECT_LT(figure(crowd, "bytes"), 3 * KiB);
+    EXPECT_LT(figure(crowd, "bytes"), 2 * KiB + HOST_NAME_MAX); /* a peer's name is kept */
     EXPECT_NEAR(1, figure(crowd, "descriptors"), 0.1);
 }
 

@@ -1,0 +1,35 @@
+/* Applying a put, get or atomic of any shape to mapped memory. */
+#include "core/memory/mapped.h"
+
+static plait_status_t move_directly(plait_post_t *post, plait_buffer_t *local, uint64_t remote)
+{
+    if (local->length > 0 && post->kind == PLAIT_TASK_PUT) {
+        plait_buffer_read(local, 0, plait_mapped_at(post->rkey, remote), local->length);
+    } else if (local->length > 0) {
+        plait_buffer_write(local, 0, plait_mapped_at(post->rkey, remote), local->length);
+    }
+    return plait_buffer_failure(local);
+}
+
+plait_status_t plait_mapped_apply(plait_post_t *post)
+{
+    plait_status_t status = PLAIT_OK;
+    size_t length = post->buffer.length;
+
+    if (post->kind == PLAIT_TASK_ATOMIC) {
+        uint64_t old = plait_atomic_apply(plait_mapped_at(post->rkey, post->remote), &post->atomic);
+
+        plait_copy(post->buffer.bytes, (const uint8_t *)&old, length);
+        length = post->atomic.width;
+    } else if (post->blocks == NULL) {
+        status = move_directly(post, &post->buffer, post->remote);
+    }
+    for (size_t i = 0; post->blocks != NULL && i < post->block_count && status == PLAIT_OK; i++) {
+        plait_buffer_t block =
+            plait_buffer_on(post->buffer.gpu, post->blocks[i].local, post->blocks[i].length);
+
+        status = move_directly(post, &block, post->blocks[i].remote);
+    }
+    return status == PLAIT_OK ? plait_mapped_end(post->ep->worker, post->rkey, length)
+                              : plait_fail(status, "the GPU could not copy the buffer");
+}
