@@ -54,9 +54,9 @@ need_packages() {
     say "installing$missing"
     mkdir -p "$root/build"
     # One unreachable source fails the update, though the others may have all that is needed.
-    as_root apt-get -qq update >&2 || say "apt-get update failed; trying with the lists at hand"
+    as_root flock /var/lib/apt apt-get -qq update >&2 || say "apt-get update failed; trying with the lists at hand"
     # shellcheck disable=SC2086 # one word for each package
-    quietly "$root/build/apt.log" as_root env DEBIAN_FRONTEND=noninteractive \
+    quietly "$root/build/apt.log" as_root env DEBIAN_FRONTEND=noninteractive flock /var/lib/apt \
         apt-get -y -o DPkg::Lock::Timeout=300 --no-install-recommends install $missing
 }
 

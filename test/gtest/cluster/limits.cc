@@ -228,8 +228,7 @@ TEST_F(cost, of_an_unused_endpoint_is_at_most_512_bytes_and_no_system_call)
     EXPECT_EQ(0, figure(program, "one_peer_calls") + figure(program, "many_peers_calls"));
 }
 
-/* This keeps the figure in docs/limits.md from growing. The benchmark's target is lower. */
-TEST_F(cost, of_an_idle_tcp_connection_is_one_descriptor_and_under_3_kib)
+TEST_F(cost, of_an_idle_tcp_connection_is_one_descriptor_and_2_kib)
 {
     a().join(b(), "rail0", "10.0.0.1/24", "10.0.0.2/24");
     Program server({"test/gtest/scale", "serve", "10.0.0.2:0", "/dev/null"}, on(b()));
