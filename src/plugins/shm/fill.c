@@ -86,6 +86,7 @@ static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned
     return (shm_clock() - start) * 1000 / length;
 }
 
+/* Streaming has to win by half as much again, since it also sends the reader to memory. */
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
 {
     shm_writer_t *writer = &shm_lane_of(base)->writer;
@@ -95,7 +96,7 @@ void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsi
         writer->plain_cost = time_copy(copy_plainly, to, iov, count);
     } else if (turn > 1) {
         (writer->votes > 0 ? copy_streaming : copy_plainly)(to, iov, count);
-    } else if (time_copy(copy_streaming, to, iov, count) < writer->plain_cost) {
+    } else if (time_copy(copy_streaming, to, iov, count) * 3 < writer->plain_cost * 2) {
         writer->votes += writer->votes < MOST_VOTES;
     } else {
         writer->votes -= writer->votes > 1 - MOST_VOTES;
