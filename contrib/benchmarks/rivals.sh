@@ -60,10 +60,10 @@ section_ucx() {
     beside_ucx 9 ucx_round
 }
 
-# Bandwidth at every doubling, where a cliff would show; latency at every third.
+# Bandwidth at every doubling, where a cliff would show; latency at every second or third.
 sweep_round() {
     local cases=() power
-    for power in {0..21..3}; do
+    for power in 0 3 6 8 10 12 14 16 18 20 23 26; do
         cases+=("tag_lat:$((1 << power))")
     done
     for power in {0..26}; do
