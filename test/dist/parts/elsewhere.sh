@@ -96,8 +96,9 @@ rm -rf plait plait.git
 END
 }
 
-# These suites start no other program, which would have to be emulated too.
+# These suites start no other program, which would have to be emulated too. One test needs valgrind.
 EMULATED_SUITES=(core_test wire_test api_test connect_test sim_test)
+NOT_EMULATED='*slow_*.*:wire_bytes.none_is_uninitialised'
 
 part_aarch64() {
     local sysroot=$PWD/sysroot triplet=aarch64-linux-gnu suite
@@ -114,7 +115,7 @@ part_aarch64() {
 
     for suite in "${EMULATED_SUITES[@]}"; do
         PLAIT_TEST_SEEDS=200 timeout 900 qemu-aarch64 -L "$sysroot" "test/gtest/$suite" \
-            --gtest_color=no >"$build/logs/aarch64-$suite.txt" 2>&1 && status=0 || status=$?
+            --gtest_filter="-$NOT_EMULATED" --gtest_color=no >"$build/logs/aarch64-$suite.txt" 2>&1 && status=0 || status=$?
         printf '\n[ EXIT     ] %d\n' "$status" >>"$build/logs/aarch64-$suite.txt"
     done
     awk -f "$root/contrib/summary.awk" "$build"/logs/aarch64-*.txt
