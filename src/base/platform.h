@@ -1,5 +1,4 @@
-/* Time and entropy. With poller.h this is all that the core asks of the system, so a simulator
- * replaces the two at link time. */
+/* Time and entropy. A simulator replaces this and poller.h at link time. */
 #ifndef PLAIT_BASE_PLATFORM_H
 #define PLAIT_BASE_PLATFORM_H
 

@@ -15,6 +15,7 @@ struct plait_context {
     plait_auth_t auth;
     uint64_t id;
     struct plait_topo *topo; /* NULL until a choice depends on it */
+    pthread_mutex_t topo_lock;
     unsigned forks;
 
     /* Held for reading while a peer's access touches a region, so that an unmap waits it out. */

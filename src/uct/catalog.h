@@ -45,7 +45,7 @@ typedef struct plait_known_device {
 } plait_known_device_t;
 
 /* A module's file, or a name that was asked for and has none. */
-typedef struct plait_entry {
+typedef struct plait_known_module {
     char name[PLAIT_NAME_SIZE];
     char *path;
     lt_dlhandle handle;
@@ -60,18 +60,18 @@ typedef struct plait_entry {
     unsigned device_count;
     plait_uct_device_t used[PLAIT_UCT_MAX_DEVICES];
     unsigned used_count;
-} plait_entry_t;
+} plait_known_module_t;
 
 typedef struct plait_catalog {
     plait_known_setting_t *settings; /* the core's, by plait_setting_id_t, then the components' */
     unsigned setting_count;
-    plait_entry_t *entries;
+    plait_known_module_t *entries;
     unsigned entry_count;
     char folders[PLAIT_REASON_SIZE - 2 * PLAIT_NAME_SIZE]; /* where modules were looked for */
     bool loader_started;
 } plait_catalog_t;
 
-static inline bool plait_entry_is(const plait_entry_t *entry, plait_uct_kind_t kind)
+static inline bool plait_entry_is(const plait_known_module_t *entry, plait_uct_kind_t kind)
 {
     return entry->component != NULL && entry->component->kind == kind;
 }
@@ -91,15 +91,15 @@ plait_status_t plait_settings_read_components(plait_registry_t *registry,
 /* loader.c. Adding an entry moves the others, and gives NULL if memory ran out. */
 plait_status_t plait_loader_open(plait_registry_t *registry);
 void plait_loader_close(plait_catalog_t *catalog);
-plait_entry_t *plait_catalog_find(const plait_catalog_t *catalog, const char *name);
-plait_entry_t *plait_catalog_add(plait_catalog_t *catalog, const char *name);
+plait_known_module_t *plait_catalog_find(const plait_catalog_t *catalog, const char *name);
+plait_known_module_t *plait_catalog_add(plait_catalog_t *catalog, const char *name);
 
 /* component.c: whether the core can rely on a module's descriptor, or else why not. */
 bool plait_component_check(const plait_uct_component_t *component, const char *name,
                            plait_text_t *reason);
 
 /* devices.c: lists a transport's devices, and holds PLAIT_NET_DEVICES to the names in it. */
-plait_status_t plait_devices_list(const plait_registry_t *registry, plait_entry_t *entry);
+plait_status_t plait_devices_list(const plait_registry_t *registry, plait_known_module_t *entry);
 plait_status_t plait_devices_verify(const plait_registry_t *registry);
 
 /* select.c: fills in the registry's modules, and holds the selection to the names in it. */

@@ -8,7 +8,7 @@
 
 typedef struct listing {
     const plait_registry_t *registry;
-    plait_entry_t *entry;
+    plait_known_module_t *entry;
     bool routable; /* a device in use leaves the host, and is not link-only */
     bool out_of_memory;
 } listing_t;
@@ -27,7 +27,7 @@ static void on_device(void *list, const plait_uct_device_t *device, const char *
                       const char *fault)
 {
     listing_t *listing = list;
-    plait_entry_t *entry = listing->entry;
+    plait_known_module_t *entry = listing->entry;
 
     plait_known_device_t *devices =
         reallocarray(entry->devices, entry->device_count + 1, sizeof(*devices));
@@ -61,7 +61,7 @@ static void on_device(void *list, const plait_uct_device_t *device, const char *
 }
 
 /* A device that the user chose and that does not work says more than one that was left out. */
-static void explain_lack_of_devices(const plait_registry_t *registry, plait_entry_t *entry)
+static void explain_lack_of_devices(const plait_registry_t *registry, plait_known_module_t *entry)
 {
     plait_text_t reason = plait_text(entry->reason, sizeof(entry->reason));
     bool excluded = false;
@@ -89,7 +89,7 @@ static void explain_lack_of_devices(const plait_registry_t *registry, plait_entr
     }
 }
 
-plait_status_t plait_devices_list(const plait_registry_t *registry, plait_entry_t *entry)
+plait_status_t plait_devices_list(const plait_registry_t *registry, plait_known_module_t *entry)
 {
     listing_t listing = {.registry = registry, .entry = entry};
     plait_uct_reason_t reason = {{0}};
@@ -108,7 +108,7 @@ plait_status_t plait_devices_list(const plait_registry_t *registry, plait_entry_
     return listing.out_of_memory ? plait_catalog_no_memory() : PLAIT_OK;
 }
 
-static bool is_network(const plait_entry_t *entry)
+static bool is_network(const plait_known_module_t *entry)
 {
     return plait_entry_is(entry, PLAIT_UCT_TRANSPORT) && !entry->component->local;
 }
@@ -119,7 +119,7 @@ static const plait_known_device_t *find_device(const plait_catalog_t *catalog, c
     const plait_known_device_t *found = NULL;
 
     for (unsigned i = 0; i < catalog->entry_count; i++) {
-        const plait_entry_t *entry = &catalog->entries[i];
+        const plait_known_module_t *entry = &catalog->entries[i];
 
         for (unsigned j = 0; is_network(entry) && j < entry->device_count; j++) {
             if (plait_span_is(plait_span(name), entry->devices[j].name) &&
@@ -142,9 +142,10 @@ plait_status_t plait_devices_verify(const plait_registry_t *registry)
     bool any_used = false;
 
     for (unsigned i = 0; i < catalog->entry_count; i++) {
-        const plait_entry_t *entry = &catalog->entries[i];
+        const plait_known_module_t *entry = &catalog->entries[i];
 
-        any_selected = any_selected || (is_network(entry) && entry->selected);
+        any_selected =
+            any_selected || (is_network(entry) && entry->selected && entry->device_count > 0);
         any_excluded = any_excluded || (is_network(entry) && !entry->selected);
         any_used = any_used || (is_network(entry) && entry->used_count > 0);
     }

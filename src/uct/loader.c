@@ -23,7 +23,7 @@
 /* libltdl keeps global state, and has no lock of its own. */
 static pthread_mutex_t ltdl_lock = PTHREAD_MUTEX_INITIALIZER;
 
-plait_entry_t *plait_catalog_find(const plait_catalog_t *catalog, const char *name)
+plait_known_module_t *plait_catalog_find(const plait_catalog_t *catalog, const char *name)
 {
     for (unsigned i = 0; i < catalog->entry_count; i++) {
         if (plait_span_is(plait_span(name), catalog->entries[i].name)) {
@@ -33,16 +33,16 @@ plait_entry_t *plait_catalog_find(const plait_catalog_t *catalog, const char *na
     return NULL;
 }
 
-plait_entry_t *plait_catalog_add(plait_catalog_t *catalog, const char *name)
+plait_known_module_t *plait_catalog_add(plait_catalog_t *catalog, const char *name)
 {
-    plait_entry_t *entries =
+    plait_known_module_t *entries =
         reallocarray(catalog->entries, catalog->entry_count + 1, sizeof(*entries));
     if (entries == NULL) {
         return NULL;
     }
     catalog->entries = entries;
 
-    plait_entry_t *entry = &entries[catalog->entry_count++];
+    plait_known_module_t *entry = &entries[catalog->entry_count++];
     memset(entry, 0, sizeof(*entry));
     plait_text_clean(entry->name, sizeof(entry->name), name, SIZE_MAX);
     return entry;
@@ -93,7 +93,7 @@ static const char *open_library(const char *path, lt_dlhandle *handle)
     return lt_dlerror();
 }
 
-static void load(plait_entry_t *entry)
+static void load(plait_known_module_t *entry)
 {
     plait_text_t reason = plait_text(entry->reason, sizeof(entry->reason));
     const char *fault = open_library(entry->path, &entry->handle);
@@ -122,7 +122,7 @@ static plait_status_t add_module(plait_catalog_t *catalog, const char *folder, c
         return PLAIT_OK;
     }
 
-    plait_entry_t *entry = plait_catalog_add(catalog, name);
+    plait_known_module_t *entry = plait_catalog_add(catalog, name);
     if (entry == NULL || asprintf(&path, "%s/%s", folder, file) < 0) {
         return plait_catalog_no_memory();
     }

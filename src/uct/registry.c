@@ -71,7 +71,7 @@ bool plait_registry_setting(const plait_registry_t *registry, unsigned index,
 }
 
 /* Number zero is the component itself, and its devices follow. */
-static void describe(const plait_entry_t *entry, unsigned index, plait_device_info_t *info)
+static void describe(const plait_known_module_t *entry, unsigned index, plait_device_info_t *info)
 {
     static const char *const kinds[] = {
         [PLAIT_UCT_TRANSPORT] = "transport", [PLAIT_UCT_CM] = "cm", [PLAIT_UCT_MEMORY] = "memory"};
@@ -95,7 +95,7 @@ bool plait_registry_device(const plait_registry_t *registry, unsigned index,
                            plait_device_info_t *info)
 {
     for (unsigned i = 0; i < registry->catalog->entry_count; i++) {
-        const plait_entry_t *entry = &registry->catalog->entries[i];
+        const plait_known_module_t *entry = &registry->catalog->entries[i];
 
         if (index <= entry->device_count) {
             describe(entry, index, info);

@@ -47,7 +47,7 @@ static plait_status_t mark_required(plait_catalog_t *catalog, plait_uct_kind_t k
     plait_filter_t filter = filter_for(catalog, kind);
 
     while (next_required(catalog, kind, &filter)) {
-        plait_entry_t *entry = plait_catalog_find(catalog, filter.item);
+        plait_known_module_t *entry = plait_catalog_find(catalog, filter.item);
 
         if (entry == NULL) {
             entry = plait_catalog_add(catalog, filter.item);
@@ -65,7 +65,7 @@ static plait_status_t mark_required(plait_catalog_t *catalog, plait_uct_kind_t k
     return PLAIT_OK;
 }
 
-static plait_status_t judge(const plait_registry_t *registry, plait_entry_t *entry)
+static plait_status_t judge(const plait_registry_t *registry, plait_known_module_t *entry)
 {
     const plait_uct_kind_t kind = entry->component->kind;
     const plait_known_setting_t *setting = setting_for(registry->catalog, kind);
@@ -87,7 +87,7 @@ static plait_status_t judge(const plait_registry_t *registry, plait_entry_t *ent
 }
 
 /* A memory type is not chosen: a program that posts its memory needs it. */
-static void judge_memory(plait_registry_t *registry, plait_entry_t *entry)
+static void judge_memory(plait_registry_t *registry, plait_known_module_t *entry)
 {
     plait_uct_reason_t reason = {"another memory type is in use"};
 
@@ -98,12 +98,12 @@ static void judge_memory(plait_registry_t *registry, plait_entry_t *entry)
     }
 }
 
-static bool comes_before(const plait_entry_t *a, const plait_entry_t *b)
+static bool comes_before(const plait_known_module_t *a, const plait_known_module_t *b)
 {
     return a->rank != b->rank ? a->rank < b->rank : strcmp(a->name, b->name) < 0;
 }
 
-static bool is_usable(const plait_entry_t *entry, plait_uct_kind_t kind)
+static bool is_usable(const plait_known_module_t *entry, plait_uct_kind_t kind)
 {
     return plait_entry_is(entry, kind) && entry->reason[0] == '\0';
 }
@@ -114,14 +114,14 @@ static unsigned gather(plait_catalog_t *catalog, plait_uct_kind_t kind, plait_mo
     unsigned count = 0;
 
     for (unsigned i = 0; i < catalog->entry_count; i++) {
-        plait_entry_t *entry = &catalog->entries[i];
+        plait_known_module_t *entry = &catalog->entries[i];
         unsigned place = 0;
 
         if (!is_usable(entry, kind)) {
             continue;
         }
         for (unsigned j = 0; j < catalog->entry_count; j++) {
-            const plait_entry_t *other = &catalog->entries[j];
+            const plait_known_module_t *other = &catalog->entries[j];
 
             place += is_usable(other, kind) && comes_before(other, entry);
         }
@@ -165,7 +165,8 @@ plait_status_t plait_select(plait_registry_t *registry)
     return status;
 }
 
-static plait_status_t verify_required(const plait_catalog_t *catalog, const plait_entry_t *entry)
+static plait_status_t verify_required(const plait_catalog_t *catalog,
+                                      const plait_known_module_t *entry)
 {
     const plait_known_setting_t *setting = entry->named_by;
     const plait_uct_kind_t kind =
@@ -215,7 +216,7 @@ static plait_status_t verify_some_transport(const plait_registry_t *registry)
     }
 
     for (unsigned i = 0; i < catalog->entry_count; i++) {
-        const plait_entry_t *entry = &catalog->entries[i];
+        const plait_known_module_t *entry = &catalog->entries[i];
 
         if (entry->component == NULL || plait_entry_is(entry, PLAIT_UCT_TRANSPORT)) {
             plait_text_add(&causes, "\n  %-9s %s", entry->name, entry->reason);
@@ -229,7 +230,7 @@ static plait_status_t verify_some_transport(const plait_registry_t *registry)
 }
 
 /* Whether the settings allow RDMA devices, and none of those works. */
-static bool lacks_its_rdma(const plait_registry_t *registry, const plait_entry_t *entry)
+static bool lacks_its_rdma(const plait_registry_t *registry, const plait_known_module_t *entry)
 {
     bool wanted = false;
 
@@ -241,7 +242,7 @@ static bool lacks_its_rdma(const plait_registry_t *registry, const plait_entry_t
 }
 
 /* A damaged module is worth a warning, unless it would not have been used anyway. */
-static void log_if_skipped(const plait_registry_t *registry, const plait_entry_t *entry)
+static void log_if_skipped(const plait_registry_t *registry, const plait_known_module_t *entry)
 {
     const plait_filter_t transports = filter_for(registry->catalog, PLAIT_UCT_TRANSPORT);
     bool damaged = entry->component == NULL && plait_filter_rank(transports, entry->name) >= 0;

@@ -223,7 +223,7 @@ static const plait_known_setting_t *find_setting(const plait_catalog_t *catalog,
 }
 
 /* Components may share a setting. It is listed once, and the first one's default holds. */
-static plait_status_t read_component(plait_catalog_t *catalog, plait_entry_t *entry,
+static plait_status_t read_component(plait_catalog_t *catalog, plait_known_module_t *entry,
                                      const char *const *overrides)
 {
     const plait_uct_component_t *component = entry->component;
@@ -288,7 +288,7 @@ plait_status_t plait_settings_read_components(plait_registry_t *registry,
     plait_catalog_t *catalog = registry->catalog;
 
     for (unsigned i = 0; i < catalog->entry_count; i++) {
-        plait_entry_t *entry = &catalog->entries[i];
+        plait_known_module_t *entry = &catalog->entries[i];
         plait_status_t status =
             entry->component != NULL ? read_component(catalog, entry, overrides) : PLAIT_OK;
 

@@ -32,10 +32,27 @@ typedef struct transport {
 } transport_t;
 
 static const transport_t ucx_transports[] = {
-    {"all", ~0U},     {"sm", POSIX | SYSV}, {"shm", POSIX | SYSV}, {"mm", POSIX | SYSV},
-    {"posix", POSIX}, {"sysv", SYSV},       {"tcp", TCP},          {"ib", RC | OTHER_VERBS},
-    {"rc", RC},       {"rc_v", RC},         {"rc_x", RC},          {"rc_verbs", RC},
-    {"rc_mlx5", RC},  {"dc", OTHER_VERBS},  {"dc_x", OTHER_VERBS}, {"ud", OTHER_VERBS},
+    {"all", ~0U},
+    {"sm", POSIX | SYSV},
+    {"shm", POSIX | SYSV},
+    {"mm", POSIX | SYSV},
+    {"posix", POSIX},
+    {"sysv", SYSV},
+    {"tcp", TCP},
+    {"ib", RC | OTHER_VERBS},
+    {"rc", RC},
+    {"rc_v", RC},
+    {"rc_x", RC},
+    {"rc_verbs", RC},
+    {"rc_mlx5", RC},
+    {"dc", OTHER_VERBS},
+    {"dc_x", OTHER_VERBS},
+    {"ud", OTHER_VERBS},
+    {"ud_v", OTHER_VERBS},
+    {"ud_x", OTHER_VERBS},
+    {"ud_verbs", OTHER_VERBS},
+    {"ud_mlx5", OTHER_VERBS},
+    {"dc_mlx5", OTHER_VERBS},
 };
 
 static const transport_t plait_transports[] = {

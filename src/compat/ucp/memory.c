@@ -11,9 +11,12 @@ static plait_region_info_t describe(ucp_mem_h memh)
     return info;
 }
 
+/* No rights would mean all of them, so memory for local use gets the least. */
 static uint32_t access_of(unsigned prot)
 {
-    return ((prot & UCP_MEM_MAP_PROT_REMOTE_READ) != 0 ? PLAIT_ACCESS_READ : 0U) |
+    bool local = prot != 0 && (prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) == 0;
+
+    return (local || (prot & UCP_MEM_MAP_PROT_REMOTE_READ) != 0 ? PLAIT_ACCESS_READ : 0U) |
            ((prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) != 0 ? PLAIT_ACCESS_WRITE | PLAIT_ACCESS_ATOMIC
                                                         : 0U);
 }
@@ -71,7 +74,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
     return UCS_OK;
 }
 
-/* The advice is about registering pages with a network card early, which Plait has no need of. */
+/* The advice is about registering pages with a network card early, which mapping has done. */
 ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h memh, ucp_mem_advise_params_t *params)
 {
     (void)context;

@@ -129,30 +129,42 @@ static bool lacks_lane(const plait_selection_t *selection, const pairing_t *pair
     return true;
 }
 
+/* Lists the devices that can have a cross lane, which are the same in a trimmed offer. */
+static unsigned list_outward(const devices_t *devices, unsigned *indices)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < devices->count; i++) {
+        if ((devices->items[i].flags & (PLAIT_UCT_DEVICE_HOST_ONLY | PLAIT_UCT_DEVICE_LINK_ONLY)) ==
+            0) {
+            indices[count++] = i;
+        }
+    }
+    return count;
+}
+
 /* All other pairs on a common network, so that each end can use the NIC nearest to its GPU. They go
  * by diagonals, which shares the slots evenly among devices when they run out. */
 static void add_cross_pairs(plait_selection_t *selection, pairing_t *pairing)
 {
-    const devices_t *lead = pairing->we_lead ? &pairing->local : &pairing->remote;
-    const devices_t *follow = pairing->we_lead ? &pairing->remote : &pairing->local;
+    unsigned lead[PLAIT_UCT_MAX_DEVICES];
+    unsigned follow[PLAIT_UCT_MAX_DEVICES];
+    unsigned leads = list_outward(pairing->we_lead ? &pairing->local : &pairing->remote, lead);
+    unsigned follows = list_outward(pairing->we_lead ? &pairing->remote : &pairing->local, follow);
 
-    if (lead->count == 0 || follow->count == 0) {
+    if (leads == 0 || follows == 0) {
         return;
     }
     for (unsigned step = 0;
-         step < lead->count * follow->count && selection->config.lane_count < PLAIT_MAX_LANES;
-         step++) {
-        unsigned i = step % lead->count;
-        unsigned j = (i + step / lead->count) % follow->count;
+         step < leads * follows && selection->config.lane_count < PLAIT_MAX_LANES; step++) {
+        unsigned i = lead[step % leads];
+        unsigned j = follow[(step % leads + step / leads) % follows];
         unsigned here = pairing->we_lead ? i : j;
         unsigned there = pairing->we_lead ? j : i;
         const plait_uct_device_t *local = &pairing->local.items[here];
         const plait_uct_device_t *remote = &pairing->remote.items[there];
 
-        if (local->network == remote->network &&
-            ((local->flags | remote->flags) &
-             (PLAIT_UCT_DEVICE_HOST_ONLY | PLAIT_UCT_DEVICE_LINK_ONLY)) == 0 &&
-            lacks_lane(selection, pairing, local, remote)) {
+        if (local->network == remote->network && lacks_lane(selection, pairing, local, remote)) {
             add_pair(selection, pairing, here, there, PLAIT_LANE_CROSS);
         }
     }

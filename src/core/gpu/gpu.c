@@ -62,8 +62,22 @@ static void adopt(const plait_uct_memory_ops_t *ops)
                      __ATOMIC_RELEASE);
 }
 
+/* The thread that held it does not exist in a forked child. */
+static void renew_lock(void)
+{
+    pthread_mutex_init(&process.lock, NULL);
+}
+
+static void prepare_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, renew_lock);
+}
+
 void plait_gpus_hold(const plait_registry_t *registry)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, prepare_for_forks);
     pthread_mutex_lock(&process.lock);
     process.contexts++;
     process.log = registry->settings.log;

@@ -218,6 +218,11 @@ static void read_ahead(plait_buffer_t *buffer, size_t offset)
 
 uint8_t *plait_staging_begin(plait_buffer_t *buffer, size_t offset, size_t *length, bool to_gpu)
 {
+    static const plait_uct_reason_t reset = {
+        "its context was destroyed, and the pinned memory with it"};
+
+    check(buffer, buffer->gpu->ops->is_alive(buffer->gpu->uct) ? PLAIT_OK : PLAIT_ERR_SYSTEM,
+          &reset);
     plait_window_t *window = pick(buffer, offset, to_gpu);
 
     if (window == NULL && buffer->failure == PLAIT_OK) {

@@ -208,7 +208,7 @@ plait_lane_map_t plait_lanes_nearest(const plait_session_t *session, const plait
     static _Thread_local memo_t memos[MEMO_SIZE];
 
     /* A simulated machine has no such setting, and no topology. */
-    if ((candidates & (candidates - 1)) == 0 || buffer->layout == PLAIT_LAYOUT_CODEC ||
+    if (!plait_lane_map_has_several(candidates) || buffer->layout == PLAIT_LAYOUT_CODEC ||
         buffer->length == 0 || session->worker->settings->gpu_nics == NULL) {
         return candidates;
     }

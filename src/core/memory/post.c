@@ -80,7 +80,8 @@ static plait_status_t check(plait_post_t *post)
                         post->kind == PLAIT_TASK_ATOMIC ? post->atomic.width : post->buffer.length);
 }
 
-/* Copies the list as local pieces and remote extents, each side with its neighbours merged. */
+/* Copies the list as local pieces and remote extents, each side with its neighbours merged. A GPU's
+ * may be separate allocations, which one copy cannot span. */
 static bool copy_list(plait_task_t *task, const plait_post_t *post)
 {
     struct iovec *iov = malloc(post->block_count * (sizeof *iov + sizeof(plait_wire_extent_t)));
@@ -94,7 +95,7 @@ static bool copy_list(plait_task_t *task, const plait_post_t *post)
         if (block->length == 0) {
             continue;
         }
-        if (pieces > 0 &&
+        if (pieces > 0 && post->buffer.gpu == NULL &&
             (uint8_t *)iov[pieces - 1].iov_base + iov[pieces - 1].iov_len == block->local) {
             iov[pieces - 1].iov_len += block->length;
         } else {

@@ -158,6 +158,10 @@ static void receive(plait_session_t *session, plait_task_t *task)
             plait_letter_free(letter, PLAIT_OK);
         }
     }
+    /* It may end before it is attached, and then nothing else would wait for a GPU. */
+    plait_status_t settled = plait_buffer_settle(&task->buffer, true);
+
+    task->result = task->result != PLAIT_OK ? task->result : (int16_t)settled;
     if (finish_if_satisfied(task)) {
         return;
     }

@@ -43,11 +43,19 @@ void plait_flush_bequeath(plait_session_t *session)
     }
 }
 
+/* These leave no trace in a session, so a worker's flush or fence must do this by itself. */
+static void order_mapped_accesses(void)
+{
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
 /* Later records follow the earlier ones anyway. A later direct access must wait for their
  * acknowledgement, which a ring does not send unasked. */
 static void pass_fence(plait_session_t *session, bool ask)
 {
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    order_mapped_accesses();
+    /* What follows a fence is often the flag that the peer waits for, so it is not held back. */
+    session->records.burst_round = ask ? UINT64_MAX : session->records.burst_round;
     if (ask && session->fenced_seq != session->blind_seq && session->records.ring != NULL) {
         plait_record_send(session, PLAIT_RECORD_SYNC, 0, 0, 0);
     }
@@ -158,14 +166,13 @@ static bool is_settled(plait_session_t *session, uint32_t flags)
     if (session->one_sided > 0 || flush_target(session, flags) > session->records.confirmed) {
         return false;
     }
-    /* The fault is for an earlier flush, if one is still in the queue. */
-    if (session->fault != PLAIT_OK && session->barriers > 0) {
+    /* Even a one-sided flush lets earlier sends leave first, as programs built for UCX expect. */
+    if (!plait_list_empty(&session->queue)) {
         return false;
     }
     /* A client's flush is also how it waits for the listener's decision. */
     return (flags & PLAIT_OP_ONE_SIDED) != 0 ||
-           (plait_list_empty(&session->queue) &&
-            plait_list_empty(plait_stage_list(session, PLAIT_STAGE_PARKED)) &&
+           (plait_list_empty(plait_stage_list(session, PLAIT_STAGE_PARKED)) &&
             (session->ep->origin != PLAIT_EP_CLIENT || session->state == PLAIT_SESSION_JOINED));
 }
 
@@ -266,6 +273,7 @@ static plait_status_t flush_worker(plait_worker_t *worker, const plait_op_params
     const plait_op_params_t each = PLAIT_INIT(each, .flags = params->flags);
     plait_task_t *parent = plait_task_begin(worker, PLAIT_TASK_WORKER_FLUSH, params, op);
 
+    order_mapped_accesses();
     parent->flush.parent = NULL;
     plait_list_init(&parent->flush.family);
     if ((params->flags & PLAIT_OP_ONE_SIDED) == 0) {
@@ -336,6 +344,7 @@ plait_status_t plait_worker_fence(plait_worker_t *worker)
     plait_status_t status = PLAIT_OK;
 
     plait_worker_enter(worker);
+    order_mapped_accesses();
     plait_list_for_each (link, &worker->unflushed) {
         if (status == PLAIT_OK) {
             status = fence_session(review(link));

@@ -96,7 +96,7 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
     const plait_wire_word_t *word = plait_bytes_take(&body, sizeof *word);
     plait_status_t status = -(int)frame->aux;
 
-    if (word == NULL || status < PLAIT_ERR_LINK_DOWN) {
+    if (word == NULL || status < PLAIT_ERR_AUTH) {
         return false;
     }
     uint64_t id = word->value;

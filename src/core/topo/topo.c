@@ -81,15 +81,13 @@ static plait_topo_t *read_topology(const plait_registry_t *registry)
 
 const plait_topo_t *plait_topo_get(plait_context_t *context)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
     if (__atomic_load_n(&context->topo, __ATOMIC_ACQUIRE) == NULL) {
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&context->topo_lock);
         if (context->topo == NULL) {
             plait_log(&context->registry.settings.log, PLAIT_UCT_LOG_DEBUG, "reading the topology");
             __atomic_store_n(&context->topo, read_topology(&context->registry), __ATOMIC_RELEASE);
         }
-        pthread_mutex_unlock(&lock);
+        pthread_mutex_unlock(&context->topo_lock);
     }
     return __atomic_load_n(&context->topo, __ATOMIC_ACQUIRE);
 }

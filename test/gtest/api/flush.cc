@@ -86,6 +86,17 @@ TEST_P(remote_flushes, a_one_sided_one_does_not_wait_for_messages)
     EXPECT_EQ(PLAIT_OK, wait(initiator().flush(PLAIT_OP_ONE_SIDED)));
 }
 
+TEST_P(remote_flushes, a_one_sided_one_lets_earlier_sends_leave_first)
+{
+    Peer late(path().settings);
+    Endpoint &ep = initiator().connect(late);
+    const Op send = ep.send({});
+
+    EXPECT_EQ(PLAIT_OK, wait(ep.flush(PLAIT_OP_ONE_SIDED)));
+    EXPECT_EQ(PLAIT_OK, ep.info().status);
+    finish(send);
+}
+
 TEST_P(remote_flushes, one_does_not_wait_for_what_is_posted_after_it)
 {
     Peer busy(path().settings);

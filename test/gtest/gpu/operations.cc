@@ -107,6 +107,18 @@ TEST_P(gpu_memory, a_stream_goes_between_gpus)
     finish(send);
 }
 
+TEST_P(gpu_memory, stream_bytes_that_wait_in_pieces_all_reach_the_gpu)
+{
+    Bytes sent = pattern(200);
+    const DeviceMemory sink(sent.size());
+
+    finish(to_target().stream_send(Buffer(sent).part(0, 100)));
+    finish(to_target().stream_send(Buffer(sent).part(100, 100)));
+    finish(to_target().flush());
+    finish(to_initiator().stream_recv(sink, PLAIT_OP_WAIT_ALL));
+    EXPECT_BYTES(sent, sink.content());
+}
+
 TEST_P(gpu_memory, puts_and_gets_reach_a_region_on_a_gpu)
 {
     for (const size_t size : sizes) {
