@@ -147,6 +147,21 @@ TEST(rdmacm, only_a_holder_of_the_key_gets_in_by_listener_or_by_address)
     EXPECT_FALSE(server.probe(0, 0));
 }
 
+TEST(rdmacm, a_client_waits_for_a_busy_server_past_its_timeout)
+{
+    Peer client(on_real_devices({"PLAIT_CM=rdmacm", "PLAIT_PEER_TIMEOUT=3s"})),
+        server(on_real_devices());
+    Listener &listener = server.listen(venue().listen_address);
+
+    server.pause();
+    const Endpoint &endpoint = client.connect(listener.sockaddr());
+    progress_for(5 * second);
+    ASSERT_EQ(PLAIT_OK, endpoint.failure) << endpoint.reason;
+
+    server.resume();
+    expect_paired(endpoint, server.accept(listener.next_request()));
+}
+
 TEST(rdmacm, alone_it_says_that_nothing_listens)
 {
     Peer client(on_real_devices({"PLAIT_CM=rdmacm", "PLAIT_PEER_TIMEOUT=3s"})),

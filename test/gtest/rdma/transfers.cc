@@ -47,6 +47,21 @@ TEST_F(transfers, a_large_message_is_read_from_buffer_to_buffer)
     EXPECT_LT(near().counts.sent_bytes - sent_before, KiB);
 }
 
+TEST_F(transfers, only_as_much_of_a_receive_is_registered_as_the_message_needs)
+{
+    constexpr size_t length = 100 * KiB;
+
+    connect();
+    const strict_watch_t *used = strict_watch(room.data(), length);
+    const strict_watch_t *rest = strict_watch(room.data() + length, large - length);
+    const Op send = to_target().send(Buffer(data).part(0, length));
+
+    finish(target().recv(room));
+    finish(send);
+    EXPECT_EQ(length, used->bytes_written);
+    EXPECT_EQ(0U, rest->registrations);
+}
+
 TEST_F(transfers, an_ordinary_put_is_read_by_its_target)
 {
     connect();

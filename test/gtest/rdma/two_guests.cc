@@ -14,7 +14,7 @@ constexpr uint64_t address_tag = 1;
 
 Settings in_a_guest()
 {
-    return Settings{"PLAIT_NET_DEVICES=rail*,rxe*", "PLAIT_TLS=rc_verbs,tcp", "PLAIT_CM=rdmacm",
+    return Settings{"PLAIT_NET_DEVICES=rail*,rxe*", "PLAIT_TLS=rc_verbs,tcp",
                     "PLAIT_PEER_TIMEOUT=120s", "PLAIT_LOG_LEVEL=debug"} +
            venue().settings;
 }
@@ -85,12 +85,14 @@ protected:
             << "this runs within `contrib/guests run --two`, from the build's folder";
     }
 
-    /* The other end checks its half of the traffic, and its queue pairs for this MTU. */
-    void start(bool by_cm, unsigned mtu)
+    /* The other end checks its half of the traffic, and its queue pairs for this MTU. It dials with
+     * these connection managers, or with none by worker address. */
+    void start(const std::string &managers, unsigned mtu)
     {
+        const bool by_cm = !managers.empty();
         Listener *listener = by_cm ? &peer_.listen("10.0.0.1:0") : nullptr;
         Bytes address(64 * KiB);
-        std::string settings;
+        std::string settings = "PLAIT_CM=" + managers + " ";
 
         for (const std::string &setting : venue().settings) {
             settings += setting + " ";
@@ -186,7 +188,7 @@ private:
 
 TEST_F(two_guests, traffic_moves_to_the_other_rail_then_to_tcp_and_returns)
 {
-    start(false, 4096);
+    start("", 4096);
     expect_traffic_on(0);
     expect_traffic_on(1);
 
@@ -204,7 +206,7 @@ TEST_F(two_guests, traffic_moves_to_the_other_rail_then_to_tcp_and_returns)
 
 TEST_F(two_guests, an_endpoint_from_rdmacm_outlives_the_rail_that_made_it)
 {
-    start(true, 4096);
+    start("rdmacm", 4096);
     expect_traffic_on(0);
     EXPECT_STREQ("rdmacm", endpoint().info().cm);
 
@@ -214,6 +216,15 @@ TEST_F(two_guests, an_endpoint_from_rdmacm_outlives_the_rail_that_made_it)
 
     run("guests mend 0");
     expect_traffic_on(0);
+}
+
+TEST_F(two_guests, rdmacm_gives_way_to_sockcm_where_it_gets_no_answer)
+{
+    ASSERT_EQ(0, system("guests block 0"));
+    start("rdmacm,sockcm", 4096);
+    EXPECT_STREQ("sockcm", endpoint().info().cm);
+    expect_traffic_on(1);
+    run("guests mend 0");
 }
 
 class unequal_mtus : public two_guests, public testing::WithParamInterface<const char *>
@@ -234,10 +245,10 @@ protected:
 INSTANTIATE_TEST_SUITE_P(, unequal_mtus, testing::Values("a", "b"),
                          [](const auto &side) { return std::string(side.param) + "_has_1500"; });
 
-/* The one with the smaller MTU accepts in one case and dials in the other. */
+/* One case is by worker address, and the other by rdmacm. */
 TEST_P(unequal_mtus, both_queue_pairs_take_1024)
 {
-    start(GetParam() == std::string("b"), 1024);
+    start(GetParam() == std::string("b") ? "rdmacm" : "", 1024);
     expect_traffic_on(0);
 }
 
