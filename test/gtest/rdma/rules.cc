@@ -87,7 +87,7 @@ TEST(gid_chooser, never_takes_a_link_local_one_over_a_routable_one)
 
             EXPECT_EQ(9, choose(table));
             EXPECT_EQ(9, choose(table, "192.0.2.1:0"));
-            EXPECT_EQ(9, choose(table, "[fe80::1]:0"));
+            EXPECT_EQ(9, choose(table, "[fe80::1%lo]:0"));
         }
     }
 }
