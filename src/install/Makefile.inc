@@ -32,11 +32,12 @@ uninstall-local:
 
 # The manual keeps the source's layout, which its links follow.
 dist_doc_DATA = README.md NEWS LICENSE
+nobase_doc_DATA = $(pkginclude_HEADERS)
 manualdir = $(docdir)/docs
 manual_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.svg)
 
 dist_man_MANS = man/plait.7 man/plait_cp.1 man/plait_info.1 man/plait_perf.1
 if HAVE_UCX
-dist_man_MANS += man/plait_run.1
+man_MANS = man/plait_run.1
 endif
-EXTRA_DIST += man/settings.awk
+EXTRA_DIST += man/plait_run.1 man/settings.awk
