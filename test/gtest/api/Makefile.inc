@@ -12,6 +12,7 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/flush.cc \
 	test/gtest/api/huge.cc \
 	test/gtest/api/layouts.cc \
+	test/gtest/api/misuse.cc \
 	test/gtest/api/model.cc \
 	test/gtest/api/regions.cc \
 	test/gtest/api/shapes.cc \

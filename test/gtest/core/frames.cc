@@ -105,7 +105,80 @@ INSTANTIATE_TEST_SUITE_P(
         wire::number(4, 4) + Bytes(12), wire::number(1 << 30, 4) + Bytes(12),
         wire::frame(wire::am, 1, wire::number(1), 0, 100), wire::frame(wire::more, 1, pattern(8)),
         wire::frame(wire::message, 1, wire::number(7) + wire::number(UINT64_MAX) + wire::number(0)),
-        wire::frame(wire::atomic, 1, Bytes(32) + Bytes(17) + wire::number(3, 1))));
+        wire::frame(wire::atomic, 1, Bytes(32) + Bytes(17) + wire::number(3, 1)),
+        wire::frame(wire::expose, 1, Bytes(16), 0, 1), /* without the key that it counts */
+        wire::frame(wire::was_read, 1, Bytes(8), 0, 64)));
+
+/* Records about a receive of 100 bytes, whose id the wire gives as 3. */
+class bad_frames_for_a_sink : public bad_frames
+{
+};
+
+TEST_P(bad_frames_for_a_sink, end_the_receive_and_write_nothing)
+{
+    Bytes memory(100);
+    Op recv = server.recv(memory, 7);
+
+    client.send(
+        wire::frame(wire::message, 1, wire::number(7) + wire::number(100) + wire::number(3), 8));
+    client.read_frame(wire::pull);
+    client.send(GetParam());
+
+    EXPECT_EQ(PLAIT_ERR_PROTOCOL, wait(recv));
+    EXPECT_BYTES(Bytes(100), memory);
+}
+
+Bytes extent(uint64_t start, uint64_t length)
+{
+    return wire::number(start) + wire::number(length);
+}
+
+Bytes exposure(const Bytes &extents)
+{
+    return wire::frame(wire::expose, 2, wire::number(3) + Bytes(8) + Bytes(8) + extents, 0, 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , bad_frames_for_a_sink,
+    testing::Values(wire::frame(wire::data, 2, wire::number(3) + pattern(8)), /* it is not packed */
+                    wire::frame(wire::pull, 2, wire::number(3) + extent(0, 8)), /* nor a source */
+                    wire::frame(wire::done, 2, wire::number(3)), /* only a sink can succeed */
+                    exposure({}), exposure(extent(0, 99)),
+                    exposure(extent(0, UINT64_MAX) + extent(0, 200))));
+
+/* The ranges of a PULL, for a send of 100 bytes. */
+class bad_ranges : public bad_frames
+{
+};
+
+TEST_P(bad_ranges, end_the_send)
+{
+    const Bytes memory = pattern(100);
+    Op send = accepted->send(memory, 7, PLAIT_OP_RENDEZVOUS);
+    const uint64_t id = wire::number_at(client.read_frame(wire::message), 32);
+
+    client.send(wire::frame(wire::pull, 1, wire::number(id ^ 1) + GetParam()));
+
+    EXPECT_EQ(PLAIT_ERR_PROTOCOL, wait(send));
+}
+
+INSTANTIATE_TEST_SUITE_P(, bad_ranges,
+                         testing::Values(Bytes(), extent(1, 100), extent(UINT64_MAX, 2),
+                                         extent(50, 10) + extent(0, 10)));
+
+TEST_F(frames, a_list_with_one_extent_out_of_bounds_is_refused_whole)
+{
+    Region region = server.map(64);
+    const Bytes access = access_to(region, 0);
+    const uint64_t start = wire::number_at(access, 24);
+    const Bytes head = wire::number(3) + wire::number(32) + wire::number(0);
+    const Bytes key(access.begin() + 8, access.begin() + 24);
+
+    client.send(wire::frame(wire::message, 1, head + key + extent(start, 8) + extent(start + 60, 8),
+                            2, 16));
+
+    EXPECT_EQ(PLAIT_ERR_ACCESS, next_answer());
+}
 
 using noise = RawClientTest;
 
@@ -131,7 +204,7 @@ TEST_F(noise, random_records_leave_the_server_serving)
             for (size_t words = random.below(8); words > 0; words--) {
                 body = body + wire::number(random.one_in(8) ? random.next() : random.below(6));
             }
-            client.send(wire::frame(random.below(19), seq, body,
+            client.send(wire::frame(random.below(22), seq, body,
                                     random.one_in(2) ? 0 : random.below(32),
                                     random.one_in(2) ? 0 : random.below(20)));
         }

@@ -44,7 +44,9 @@ enum Frame {
     put,
     get,
     atomic,
-    sync
+    sync,
+    expose = 19,
+    was_read
 };
 constexpr size_t dial_size = 68;
 

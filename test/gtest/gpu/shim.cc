@@ -51,3 +51,6 @@ TEST_P(ucp, puts_and_gets_reach_a_mapping_on_a_gpu)
     ucp_rkey_destroy(key);
     ucp_mem_unmap(far.context, mapping);
 }
+
+INSTANTIATE_TEST_SUITE_P(over, ucp, testing::Values("sm", "tcp"),
+                         [](const auto &test) { return std::string(test.param); });
