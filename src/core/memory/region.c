@@ -25,6 +25,12 @@ static plait_status_t allocate_private(plait_region_t *region, void *fixed, size
         mmap(fixed, length, PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_ANONYMOUS | (fixed != NULL ? MAP_FIXED_NOREPLACE : 0), -1, 0);
 
+    /* Linux before 4.17, and qemu-user, take the address for a hint. */
+    if (address != MAP_FAILED && fixed != NULL && address != fixed) {
+        munmap(address, length);
+        address = MAP_FAILED;
+        errno = EEXIST;
+    }
     if (address == MAP_FAILED) {
         int error = errno;
 
