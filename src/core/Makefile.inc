@@ -21,6 +21,10 @@ libplait_core_la_SOURCES += \
 	src/core/buffer.h \
 	src/core/context.c \
 	src/core/context.h \
+	src/core/gpu/gpu.c \
+	src/core/gpu/gpu.h \
+	src/core/gpu/staging.c \
+	src/core/lane/affinity.c \
 	src/core/lane/input.c \
 	src/core/lane/lane.c \
 	src/core/lane/lane.h \
@@ -50,6 +54,7 @@ libplait_core_la_SOURCES += \
 	src/core/rdma/enrol.c \
 	src/core/rdma/enrol.h \
 	src/core/rdma/expose.c \
+	src/core/rdma/fabric.c \
 	src/core/rdma/native.c \
 	src/core/rdma/native.h \
 	src/core/rdma/work.c \
@@ -76,3 +81,5 @@ libplait_core_la_SOURCES += \
 	src/core/worker/thread.c \
 	src/core/worker/worker.c \
 	src/core/worker/worker.h
+
+pkginclude_HEADERS += src/api/plait/uct_memory.h

@@ -1,6 +1,7 @@
 /* UCX's configuration, of which the choice of transports and devices carries over to Plait. */
 #include "compat/ucp/shim.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -114,11 +115,48 @@ static const char *variable(const char *prefix, const char *family, const char *
     return is_blank(value) ? NULL : value;
 }
 
+/* Makes each name a pattern, which need not match anything. The caller frees the result. */
+static char *loosen_devices(const char *setting)
+{
+    const char *list = strchr(setting, '=') + 1;
+    char *loose = malloc(3 * strlen(setting) + 1);
+    char *end = loose != NULL ? mempcpy(loose, setting, (size_t)(list - setting)) : NULL;
+
+    for (const char *at = list; end != NULL && *at != '\0'; at++) {
+        bool starts = isalnum((unsigned char)*at) && strchr("=, \t", at[-1]) != NULL;
+
+        end += sprintf(end, starts ? "[%c]" : "%c", *at);
+    }
+    return loose;
+}
+
+/* One UCX_NET_DEVICES serves a whole site, so a host may lack some of the devices. */
+static plait_status_t create_without_absent(char **devices, const plait_context_params_t *params,
+                                            plait_context_t **context)
+{
+    char *loose = loosen_devices(*devices);
+    char reason[512];
+
+    if (loose == NULL) {
+        return PLAIT_ERR_NO_MEMORY;
+    }
+    snprintf(reason, sizeof(reason), "%s", plait_last_error());
+    free(*devices);
+    *devices = loose;
+    plait_status_t status = plait_context_create(params, context);
+
+    if (status == PLAIT_OK) {
+        fprintf(stderr, "plait: going on without part of UCX_NET_DEVICES: %s\n", reason);
+    }
+    return status;
+}
+
 plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **context)
 {
     char *settings[SETTINGS + 1] = {NULL};
     plait_context_params_t params = PLAIT_INIT(params, .settings = (const char *const *)settings);
     plait_status_t status = PLAIT_ERR_NO_MEMORY;
+    char **devices = NULL;
     size_t count = 0;
     char transports[64];
 
@@ -134,9 +172,13 @@ plait_status_t shim_config_apply(const ucp_config_t *config, plait_context_t **c
         if (asprintf(&settings[count], "PLAIT_%s=%s", name, value) < 0) {
             goto out;
         }
+        devices = i != TLS ? &settings[count] : devices;
         count++;
     }
     status = plait_context_create(&params, context);
+    if (status == PLAIT_ERR_NOT_FOUND && devices != NULL) {
+        status = create_without_absent(devices, &params, context);
+    }
 out:
     while (count > 0) {
         free(settings[--count]);

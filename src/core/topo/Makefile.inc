@@ -1,12 +1,6 @@
-pkginclude_HEADERS += src/api/plait/uct_memory.h
-
 libplait_core_la_CFLAGS += $(HWLOC_CFLAGS)
 libplait_core_la_LIBADD += $(HWLOC_LIBS)
 libplait_core_la_SOURCES += \
-	src/core/gpu/gpu.c \
-	src/core/gpu/gpu.h \
-	src/core/gpu/staging.c \
-	src/core/lane/affinity.c \
 	src/core/topo/draw.c \
 	src/core/topo/inventory.c \
 	src/core/topo/rank.c \

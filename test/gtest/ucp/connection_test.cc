@@ -121,6 +121,17 @@ TEST(ucp_settings, a_plait_variable_wins)
     EXPECT_LACKS(report, "-- shm/");
 }
 
+TEST(ucp_settings, ucx_net_devices_may_name_what_this_host_lacks)
+{
+    Variable own("PLAIT_NET_DEVICES", "");
+    Variable devices("UCX_NET_DEVICES", "mlx5_9:1, lo");
+    testing::internal::CaptureStderr();
+    const std::string report = Side("all").report();
+
+    EXPECT_HAS(testing::internal::GetCapturedStderr(), "asks for mlx5_9:1");
+    EXPECT_HAS(report, "-- tcp/lo");
+}
+
 TEST(ucp_settings, an_unsupported_function_says_so_once)
 {
     testing::internal::CaptureStderr();

@@ -115,6 +115,9 @@ void Likeness::compare_value(unsigned type, const Bytes &old, Bytes live)
     } else if (type == wire::address || type == wire::origin) {
         const size_t port_at = type == wire::origin ? origin_port_at : 0;
         overwrite(live, port_at, slice(old, port_at, 2));
+    } else if (type == wire::transport) {
+        EXPECT_NE(0U, wire::number_at(live, 0, 4)) << "the eager limit, which is free to be tuned";
+        overwrite(live, 0, slice(old, 0, 4));
     } else if (type == wire::dial) {
         EXPECT_EQ(old[incarnation_at] % 2, live[incarnation_at] % 2) << "the incarnation's parity";
     }
