@@ -1,7 +1,8 @@
 # plait_perf and plait_cp, which see only the public header.
 noinst_LTLIBRARIES += src/tools/libtools.la
 src_tools_libtools_la_SOURCES = \
-	src/tools/common/cli.c src/tools/common/cli.h src/tools/common/peer.c src/tools/common/peer.h
+	src/tools/common/cli.c src/tools/common/cli.h src/tools/common/parse.c \
+	src/tools/common/peer.c src/tools/common/peer.h
 
 bin_PROGRAMS += plait_perf plait_cp
 plait_perf_SOURCES = \
@@ -16,5 +17,3 @@ plait_cp_SOURCES = \
 	src/tools/cp/output.h src/tools/cp/receive.c src/tools/cp/send.c
 plait_cp_CPPFLAGS = $(AM_CPPFLAGS) $(XXHASH_CFLAGS)
 plait_cp_LDADD = src/tools/libtools.la libplait.la $(XXHASH_LIBS)
-
-EXTRA_DIST += contrib/bench contrib/benchmarks contrib/demo contrib/floor.c

@@ -1,26 +1,19 @@
-/* Messages, numbers and the clock, as the tools' users see them. */
+/* Messages and the clock, as the tools' users see them. */
 #include "cli.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <locale.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 #include <wctype.h>
-
-typedef struct unit {
-    const char *name;
-    double scale;
-} unit_t;
 
 static const char *program_name;
 static bool status_shown;
@@ -175,85 +168,6 @@ cli_text_t cli_size(uint64_t bytes)
     return out;
 }
 
-/* The number in `text` times its unit, or -1. The table ends with a NULL name. */
-static double parse_scaled(const char *text, const unit_t *units)
-{
-    char *rest = NULL;
-    long double number = strtold(text, &rest); /* in a double, 16.1k would not be whole */
-
-    if (rest == text || !(number >= 0)) {
-        return -1;
-    }
-    while (isspace((unsigned char)*rest)) {
-        rest++;
-    }
-    size_t length = strlen(rest);
-    while (length > 0 && isspace((unsigned char)rest[length - 1])) {
-        length--;
-    }
-    for (; units->name != NULL; units++) {
-        if (strlen(units->name) == length && strncasecmp(rest, units->name, length) == 0) {
-            return (double)(number * units->scale);
-        }
-    }
-    return -1;
-}
-
-static bool whole_within(double value, uint64_t min, uint64_t max)
-{
-    return value >= (double)min && value <= (double)max && value == (double)(uint64_t)value;
-}
-
-uint64_t cli_parse_size(const char *option, const char *text, uint64_t max)
-{
-    static const unit_t units[] = {{"", 1},        {"b", 1},        {"k", 0x1p10},
-                                   {"kb", 0x1p10}, {"kib", 0x1p10}, {"m", 0x1p20},
-                                   {"mb", 0x1p20}, {"mib", 0x1p20}, {"g", 0x1p30},
-                                   {"gb", 0x1p30}, {"gib", 0x1p30}, {NULL, 0}};
-    double value = parse_scaled(text, units);
-
-    if (!whole_within(value, 0, max)) {
-        cli_die(CLI_USAGE, "%s: '%s' is not a size of up to %s, such as 8, 4k or 1MiB", option,
-                cli_escape(text).text, cli_size(max).text);
-    }
-    return (uint64_t)value;
-}
-
-uint64_t cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max)
-{
-    static const unit_t units[] = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {NULL, 0}};
-    double value = parse_scaled(text, units);
-
-    if (!whole_within(value, min, max)) {
-        cli_die(CLI_USAGE, "%s: '%s' is not a whole number from %" PRIu64 " to %" PRIu64, option,
-                cli_escape(text).text, min, max);
-    }
-    return (uint64_t)value;
-}
-
-double cli_parse_seconds(const char *option, const char *text)
-{
-    static const unit_t units[] = {{"", 1},   {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"sec", 1},
-                                   {"m", 60}, {"min", 60},  {"h", 3600},  {NULL, 0}};
-    double value = parse_scaled(text, units);
-
-    if (value <= 0 || value > 24 * 3600) {
-        cli_die(CLI_USAGE, "%s: '%s' is not a time of up to a day, such as 200ms, 2s or 1min",
-                option, cli_escape(text).text);
-    }
-    return value;
-}
-
-plait_sockaddr_t cli_parse_address(const char *text)
-{
-    plait_sockaddr_t address;
-
-    if (plait_sockaddr_parse(text, &address) != PLAIT_OK) {
-        cli_die(CLI_USAGE, "%s", plait_last_error());
-    }
-    return address;
-}
-
 uint64_t cli_now_ns(void)
 {
     struct timespec now;
@@ -265,4 +179,17 @@ uint64_t cli_now_ns(void)
 double cli_seconds_since(uint64_t start_ns)
 {
     return (double)(cli_now_ns() - start_ns) / 1e9;
+}
+
+static int compare_times(const void *first, const void *second)
+{
+    const uint64_t *a = first;
+    const uint64_t *b = second;
+
+    return (*a > *b) - (*a < *b);
+}
+
+void cli_sort_times(uint64_t *times, size_t count)
+{
+    qsort(times, count, sizeof(*times), compare_times);
 }

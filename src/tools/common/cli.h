@@ -72,5 +72,6 @@ plait_sockaddr_t cli_parse_address(const char *text);
 
 uint64_t cli_now_ns(void);
 double cli_seconds_since(uint64_t start_ns);
+void cli_sort_times(uint64_t *times, size_t count);
 
 #endif

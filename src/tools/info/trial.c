@@ -158,14 +158,6 @@ static plait_status_t move(const access_t *access, bool put, size_t size, unsign
     return status;
 }
 
-static int compare_times(const void *first, const void *second)
-{
-    const uint64_t *a = first;
-    const uint64_t *b = second;
-
-    return (*a > *b) - (*a < *b);
-}
-
 /* The median, of all but the first, which also connects. */
 static plait_status_t time_round_trip(const access_t *access, uint64_t *result)
 {
@@ -177,7 +169,7 @@ static plait_status_t time_round_trip(const access_t *access, uint64_t *result)
         status = move(access, false, sizeof(uint64_t), 1, &times[count]);
         total += times[count];
     }
-    qsort(times, count, sizeof(*times), compare_times);
+    cli_sort_times(times, count);
     *result = times[count / 2];
     return status;
 }

@@ -155,14 +155,6 @@ static double time_batch(perf_trial_t *trial, uint64_t count, uint64_t *samples)
     return seconds;
 }
 
-static int compare_samples(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a;
-    uint64_t right = *(const uint64_t *)b;
-
-    return (left > right) - (left < right);
-}
-
 static perf_figures_t run(perf_trial_t *trial, uint64_t count)
 {
     perf_figures_t figures = {.count = count};
@@ -179,7 +171,7 @@ static perf_figures_t run(perf_trial_t *trial, uint64_t count)
     if (sample_count != 0) {
         double ns_per_us = trial->test->family == PERF_MESSAGE ? 2e3 : 1e3; /* half a round trip */
 
-        qsort(samples, count, sizeof(*samples), compare_samples);
+        cli_sort_times(samples, count);
         size_t middle = count / 2;
         size_t p99 = (count * 99 - 1) / 100;
         figures.median_us = (double)samples[middle] / ns_per_us;
