@@ -37,6 +37,7 @@ int main(int argc, char **argv)
 
         if (rank == 0) {
             printf("%s %.3f\n", argv[i], mean * 1e6);
+            fflush(stdout);
         }
         free(ours);
     }

@@ -121,8 +121,12 @@ section_netpipe() {
     beside_ucx 5 netpipe_round
 }
 
+# A job on UCX over tcp may never leave MPI_Finalize. Its figures are out by then.
 collective_round() {
-    mpich "$1" 4 none "$output/allreduce" 8 65536
+    # shellcheck disable=SC2034 # mpich reads it
+    local LIMITED=(timeout --foreground 4)
+    (mpich "$1" 4 none "$output/allreduce" 8 65536) 2>/dev/null ||
+        grep -q '^65536 ' "$output/mpi.log" || die "the job failed on $1; see $output/mpi.log"
     awk '/^[0-9]+ / { print "allreduce:" $1, 1e6 / $2 }' "$output/mpi.log" | record_rates "$1"
 }
 
