@@ -244,7 +244,7 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
         session->paths->barred_at = plait_clock();
     }
     set_verdict(path, why, reason);
-    path->failures += path->failures < MAX_FAILURES;
+    path->failures = (uint16_t)plait_min(path->failures + 1U, MAX_FAILURES);
     path->next_try = plait_max(path->tried_at + back_off(session, path), plait_clock() + PLAIT_MS);
 }
 
