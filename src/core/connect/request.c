@@ -197,7 +197,7 @@ plait_status_t plait_request_query(plait_request_t *request, plait_request_info_
 
 void plait_requests_reject_all(plait_worker_t *worker)
 {
-    while (!plait_list_empty(&worker->requests)) {
-        plait_request_reject(plait_container_of(worker->requests.next, plait_request_t, call.link));
+    plait_list_for_each (link, &worker->requests) {
+        plait_request_reject(plait_container_of(link, plait_request_t, call.link));
     }
 }

@@ -194,9 +194,11 @@ bool plait_native_start(plait_task_t *task)
 static void requeue(plait_task_t *task)
 {
     plait_list_t *queue = &task->session->queue;
-    const plait_task_t *first = plait_task_first(queue);
-    plait_list_t *behind =
-        first != NULL && (first->flags & PLAIT_TASK_BEGUN) != 0 ? queue->next->next : queue->next;
+    plait_list_t *behind = queue->next;
+
+    if (behind != queue && (plait_task_at(behind)->flags & PLAIT_TASK_BEGUN) != 0) {
+        behind = behind->next;
+    }
 
     plait_task_unlist(task);
     plait_task_move(task, PLAIT_STAGE_QUEUED);
