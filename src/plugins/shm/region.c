@@ -56,15 +56,10 @@ static region_t *region_create(size_t length)
     return region;
 }
 
-void shm_detach(plait_uct_memory_t *memory)
+static void region_free(region_t *region)
 {
-    region_t *region = (region_t *)memory;
-
-    if (region->mapper != getpid()) {
-        return;
-    }
-    if (memory->address != NULL) {
-        munmap(memory->address, region->mapped);
+    if (region->base.address != NULL) {
+        munmap(region->base.address, region->mapped);
     }
     if (region->header != NULL) {
         munmap(region->header, page_size());
@@ -73,6 +68,15 @@ void shm_detach(plait_uct_memory_t *memory)
         close(region->fd);
     }
     free(region);
+}
+
+void shm_detach(plait_uct_memory_t *memory)
+{
+    region_t *region = (region_t *)memory;
+
+    if (region->mapper == getpid()) {
+        region_free(region);
+    }
 }
 
 /* ---- The owner ---- */
@@ -132,7 +136,7 @@ plait_status_t shm_allocate(void *fixed, size_t length, plait_uct_memory_t **mem
         status = create_file(region, length, reason);
     }
     if (status != PLAIT_OK) {
-        shm_detach(&region->base);
+        region_free(region);
         return status;
     }
 
@@ -210,7 +214,7 @@ plait_status_t shm_attach(const uint8_t key[PLAIT_UCT_KEY_SIZE], size_t length, 
 
     memcpy(&source, key, sizeof(source));
     if (!map_file(region, &source, length, writable)) {
-        shm_detach(&region->base);
+        region_free(region);
         return PLAIT_ERR_ACCESS;
     }
 
