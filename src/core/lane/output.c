@@ -234,19 +234,22 @@ static void forget_output(plait_lane_t *lane, plait_task_t *task)
 {
     plait_context_t *context = task->worker->context;
     plait_chunk_cursor_t rest = lane->out;
+    bool served = task->kind == PLAIT_TASK_SERVE;
     lane->out = (plait_chunk_cursor_t){0};
     if (lane->head_sent == 0) {
         lane->head_length = 0;
         return;
     }
-    if (task->kind == PLAIT_TASK_SERVE && plait_region_pin(context, task->access.key) == NULL) {
+    if (served && plait_region_pin(context, task->access.key) == NULL) {
         plait_lane_drop(lane, PLAIT_OK, "a region was unmapped while it was being sent");
         return;
     }
     bool copied = make_spill(lane, rest.left) &&
                   plait_buffer_read(&task->buffer, rest.offset, lane->spill, rest.left) > 0;
 
-    plait_transfer_unpin(task);
+    if (served) {
+        plait_region_unpin(context);
+    }
     if (!copied) {
         plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "the rest of a chunk could not be copied");
     }
