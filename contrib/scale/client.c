@@ -123,6 +123,22 @@ static _Noreturn void hold_clients(const char *server, size_t count, int report)
     _exit(CLI_FAILED);
 }
 
+/* The same for a worker that has connected before, and so has its netlink socket. Binding one takes
+ * the kernel longer with each that the host has, which is no cost of the server's. */
+static double time_further(client_t *client, const char *server)
+{
+    double times[PER_PROCESS];
+
+    for (size_t i = 0; i < PER_PROCESS; i++) {
+        uint64_t start = cli_now_ns();
+
+        client_connect(client, server);
+        client_ask(client, ASK_ECHO);
+        times[i] = cli_seconds_since(start) * 1e6;
+    }
+    return median(times, PER_PROCESS);
+}
+
 /* Adds clients to a server, prints what each costs it, and stays until it is killed. */
 void run_crowd(char *const *words)
 {
@@ -156,6 +172,7 @@ void run_crowd(char *const *words)
     printf("descriptors %.2f\n",
            ((double)after.descriptors - (double)before.descriptors) / (double)count);
     printf("setup_us %.0f\n", setup);
+    printf("further_us %.0f\n", time_further(&observer, words[0]));
     cli_flush();
     cli_say("holding %zu clients", count);
     pause();
