@@ -118,7 +118,7 @@ static plait_status_t close_ep(plait_ep_t *ep, const plait_op_params_t *params, 
     if (session == NULL || session->state == PLAIT_SESSION_ENDED) {
         return plait_op_end(op, params, PLAIT_OK, 0);
     }
-    plait_task_t *task = (params->flags & PLAIT_OP_FORCE) == 0
+    plait_task_t *task = (params->flags & PLAIT_OP_FORCE) == 0 && plait_session_occupy(session)
                              ? plait_task_begin(ep->worker, PLAIT_TASK_CLOSE, params, op)
                              : NULL;
 

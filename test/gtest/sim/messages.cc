@@ -371,11 +371,13 @@ void stall(Node &node)
     SIM_TRACE("%s stalls", node.name.c_str());
     node.busy_until = world.now + world.peer_timeout / 4;
     world.run_for(node.busy_until - world.now - PLAIT_MS);
+    /* The promise ends with a lane's failure, which a refused RDMA key can cause in any weather. */
+    const bool calm = model.faults == 0;
     for (const Op &op : model.ops) {
         /* A send without a handle counts on an idle stream taking 16 KiB whole, as sockets do. */
         const bool sure = op.has_handle || (network.cut_odds == 0 && network.window >= 16384);
-        SIM_CHECK(op.node != &node || !sure || !message_owed(op) || op.side->peer->node == &node ||
-                      has_arrived(op),
+        SIM_CHECK(!calm || op.node != &node || !sure || !message_owed(op) ||
+                      op.side->peer->node == &node || has_arrived(op),
                   "op %u is done, but needs its sender to arrive", op.id);
     }
     world.run_for(2 * PLAIT_MS);
