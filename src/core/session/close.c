@@ -115,10 +115,15 @@ static plait_status_t close_ep(plait_ep_t *ep, const plait_op_params_t *params, 
     plait_session_t *session = ep->session;
 
     plait_ep_release(ep);
+    /* A close must not wait in the queue for want of a list, where the goodbye would cancel it. */
+    if (session != NULL && session->state != PLAIT_SESSION_ENDED &&
+        !plait_session_occupy(session)) {
+        plait_session_end(session, PLAIT_ERR_NO_MEMORY, "memory ran out");
+    }
     if (session == NULL || session->state == PLAIT_SESSION_ENDED) {
         return plait_op_end(op, params, PLAIT_OK, 0);
     }
-    plait_task_t *task = (params->flags & PLAIT_OP_FORCE) == 0 && plait_session_occupy(session)
+    plait_task_t *task = (params->flags & PLAIT_OP_FORCE) == 0
                              ? plait_task_begin(ep->worker, PLAIT_TASK_CLOSE, params, op)
                              : NULL;
 
