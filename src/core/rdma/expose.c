@@ -206,12 +206,9 @@ void plait_native_report(plait_session_t *session)
 {
     plait_lane_map_for_each (slot, session->native) {
         uint64_t bytes = plait_work_take_unreported(session->slots[slot].lane);
-        uint8_t *body = bytes > 0 ? plait_record_begin(session, sizeof(plait_wire_word_t)) : NULL;
 
-        if (body != NULL) {
-            ((plait_wire_word_t *)body)->value = bytes;
-            plait_record_end(session, body, sizeof(plait_wire_word_t), PLAIT_RECORD_WAS_READ, 0,
-                             slot);
+        if (bytes > 0) {
+            plait_record_send(session, PLAIT_RECORD_WAS_READ, 0, slot, bytes);
         }
     }
 }
