@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 enum {
-    READS_PER_CALL = 4,
+    READS_PER_CALL = 16,   /* enough to empty a socket, for a host that seldom makes progress */
+    BUFFERED_WEIGHT = 4,   /* of a read that is not placed: more would outrun posted receives */
     READS_TO_DRAIN = 4096, /* more than a socket holds, yet an end if the peer goes on sending */
     TAIL = 256,            /* read past a sink: the next header, and little of what follows it */
     HOT_ROUNDS = 1024,
@@ -18,7 +19,8 @@ enum {
 typedef enum input {
     INPUT_NONE,
     INPUT_SOME,
-    INPUT_MORE, /* the buffers were filled */
+    INPUT_MORE,   /* the shared buffer was filled */
+    INPUT_PLACED, /* likewise the host's own memory, and the tail */
     INPUT_END
 } input_t;
 
@@ -108,7 +110,7 @@ static input_t read_once(plait_socket_lane_t *lane)
         lane->state = PLAIT_SOCKET_ENDED;
     }
     if (result > 0) {
-        return length == room ? INPUT_MORE : INPUT_SOME;
+        return length < room ? INPUT_SOME : count > 0 ? INPUT_PLACED : INPUT_MORE;
     }
     if (error == EAGAIN || error == EINTR) {
         return INPUT_NONE;
@@ -150,7 +152,9 @@ static unsigned receive(plait_socket_lane_t *lane)
     input_t input = INPUT_MORE;
     unsigned work = 0;
 
-    while (input == INPUT_MORE && work < READS_PER_CALL && lane->state == PLAIT_SOCKET_OPEN) {
+    for (unsigned weight = 0; (input == INPUT_MORE || input == INPUT_PLACED) &&
+                              weight < READS_PER_CALL && lane->state == PLAIT_SOCKET_OPEN;
+         weight += input == INPUT_PLACED ? 1 : BUFFERED_WEIGHT) {
         input = read_once(lane);
         work += input != INPUT_NONE;
     }
