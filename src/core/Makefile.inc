@@ -2,6 +2,7 @@ libplait_la_SOURCES += src/base/platform.c src/base/poller.c
 
 libplait_core_la_SOURCES += \
 	src/base/compiler.h \
+	src/base/copy.h \
 	src/base/descriptors.c \
 	src/base/descriptors.h \
 	src/base/list.h \
@@ -46,6 +47,7 @@ libplait_core_la_SOURCES += \
 	src/core/message/arrive.c \
 	src/core/message/credit.c \
 	src/core/message/credit.h \
+	src/core/message/direct.h \
 	src/core/message/letter.c \
 	src/core/message/match.c \
 	src/core/message/message.h \

@@ -180,7 +180,7 @@ size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to,
         if (piece.iov_base == NULL) {
             return 0;
         }
-        memcpy(to + done, piece.iov_base, piece.iov_len);
+        plait_copy(to + done, piece.iov_base, piece.iov_len);
         plait_buffer_used(buffer, piece.iov_len);
         done += piece.iov_len;
     }
@@ -204,7 +204,7 @@ plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, con
         if (piece.iov_base == NULL) {
             return plait_buffer_settle(buffer, false);
         }
-        memcpy(piece.iov_base, from + done, piece.iov_len);
+        plait_copy(piece.iov_base, from + done, piece.iov_len);
         plait_buffer_used(buffer, piece.iov_len);
         done += piece.iov_len;
     }

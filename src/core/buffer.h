@@ -2,7 +2,7 @@
 #ifndef PLAIT_CORE_BUFFER_H
 #define PLAIT_CORE_BUFFER_H
 
-#include "base/compiler.h"
+#include "base/copy.h"
 #include <plait/plait.h>
 #include <string.h>
 
@@ -147,18 +147,6 @@ void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t l
 size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length);
 plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, const uint8_t *from,
                                       size_t length);
-
-/* memcpy, without the call for one word, which it stores only once, and safe for NULL with zero. */
-static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
-{
-    if (plait_likely(length == 8)) {
-        memcpy(to, from, 8);
-    } else if (length > 0) {
-        /* Knowing a bound, GCC would use a string instruction, at a fraction of the speed. */
-        __asm__("" : "+r"(length));
-        memcpy(to, from, length);
-    }
-}
 
 /* Returns the bytes read: all, unless a codec packs fewer. Zero for more than zero is a failure. */
 static inline size_t plait_buffer_read(plait_buffer_t *buffer, size_t offset, uint8_t *to,

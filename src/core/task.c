@@ -183,12 +183,12 @@ static plait_status_t detach(plait_task_t *task, plait_status_t status)
     return failure;
 }
 
-static void run_callback(plait_call_t *call)
+void plait_task_call_back(plait_call_t *call)
 {
     plait_task_t *task = plait_container_of(call, plait_task_t, call);
     plait_op_callback_t callback = task->callback;
 
-    publish(task);
+    __atomic_store_n(&task->status, task->result, __ATOMIC_RELEASE);
     callback((plait_op_t *)task);
 }
 
@@ -225,7 +225,7 @@ PLAIT_HOT void plait_task_finish(plait_task_t *task, plait_status_t status, plai
         return;
     }
     if (task->callback != NULL) {
-        plait_worker_call(worker, &task->call, run_callback);
+        plait_worker_call(worker, &task->call, plait_task_call_back);
     } else {
         publish(task);
         plait_worker_rouse(worker);

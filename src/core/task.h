@@ -57,6 +57,7 @@ enum {
     PLAIT_TASK_NATIVE = 1 << 23,  /* it has `native` */
     PLAIT_TASK_COPIED = 1 << 24,  /* its sink has given up reading it by RDMA */
     PLAIT_TASK_TOUCHED = 1 << 25, /* RDMA work may have changed memory */
+    PLAIT_TASK_PLAIN = 1 << 26, /* a posted receive of host bytes, in no table, with no deadline */
     PLAIT_TASK_USER_FLAGS = (1 << 8) - 1
 };
 
@@ -197,6 +198,9 @@ plait_task_t *plait_task_find(plait_session_t *session, uint64_t id);
 
 /* Ends the task and cuts every tie to its buffers. */
 void plait_task_finish(plait_task_t *task, plait_status_t status, plait_effect_t effect);
+
+/* The call that reports a finished task which has a callback. */
+void plait_task_call_back(plait_call_t *call);
 
 /* Ends the task early, from any stage, and tells the peer what it must know. */
 void plait_task_abort(plait_task_t *task, plait_status_t status);

@@ -213,6 +213,13 @@ typedef struct PLAIT_WIRE plait_wire_word {
     uint64_t value;
 } plait_wire_word_t;
 
+/* The first four fields of a frame's header, for one store or comparison. */
+static inline uint64_t plait_frame_word(size_t length, plait_frame_type_t type, unsigned flags,
+                                        unsigned aux)
+{
+    return length | (uint64_t)type << 32 | (uint64_t)flags << 40 | (uint64_t)aux << 48;
+}
+
 typedef struct PLAIT_WIRE plait_wire_chunk {
     plait_frame_t frame;
     uint64_t id;

@@ -24,7 +24,8 @@ extern "C" {
 #define PLAIT_UCT_KEY_SIZE 40     /* of exposed or shared memory */
 #define PLAIT_UCT_TEXT_SIZE 160
 #define PLAIT_UCT_MIN_FRAME 8320  /* what `reserve` must be able to give, sooner or later */
-#define PLAIT_UCT_LEAST_FILL 2048 /* a shorter payload is copied without `fill` */
+#define PLAIT_UCT_SHORT_FRAME 120 /* what a lane's `ready` room holds */
+#define PLAIT_UCT_LEAST_FILL 3072 /* a shorter payload is copied without `fill` */
 #define PLAIT_UCT_MAX_IOV 256
 #define PLAIT_UCT_FOREVER UINT64_MAX
 
@@ -95,6 +96,9 @@ typedef struct plait_uct_iface {
 
 typedef struct plait_uct_lane {
     struct plait_lane *owner; /* the host's */
+    /* Optional, on a lane with `reserve`: room that the core may fill and commit without reserving
+     * it, or NULL. It is read anew for each frame. */
+    uint8_t *ready;
     /* Set before the lane is reported accepted or first writable: the device that it runs over
      * here, and its two ends if it has socket addresses. IPv4 is never given as mapped IPv6. */
     char device[PLAIT_NAME_SIZE];

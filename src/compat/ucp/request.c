@@ -51,8 +51,11 @@ void shim_requests_free(ucp_worker_h worker)
 /* ---- Completion ---- */
 
 /* Lets go of what the operation held, and returns how it ended. */
-static ucs_status_t settle(shim_request_t *request, plait_status_t status)
+static SHIM_APART ucs_status_t settle(shim_request_t *request, plait_status_t status)
 {
+    if (request->plain) {
+        return shim_status(status);
+    }
     if (request->header_copy != NULL) {
         free(request->header_copy);
     }
@@ -80,9 +83,8 @@ static SHIM_HOT void call_back(shim_request_t *request, ucs_status_t status)
 }
 
 /* A request in the caller's own memory may vanish as soon as it is seen to be complete. */
-static SHIM_HOT void complete(shim_request_t *request, plait_status_t outcome)
+static SHIM_HOT void complete(shim_request_t *request, ucs_status_t status)
 {
-    ucs_status_t status = settle(request, outcome);
     bool pooled = request->pooled;
     bool has_callback = request->callback.send != NULL;
 
@@ -103,11 +105,13 @@ static void on_completion(plait_op_t *op)
 {
     shim_request_t *request = (shim_request_t *)op;
 
-    if (request->worker->closing) {
+    if (!request->worker->closing) {
+        complete(request, __builtin_expect(request->plain && op->status == PLAIT_OK, true)
+                              ? UCS_OK
+                              : settle(request, op->status));
+    } else if (!request->plain) {
         free(request->header_copy);
-        return;
     }
-    complete(request, op->status);
 }
 
 /* ---- Posting ---- */
@@ -137,14 +141,12 @@ SHIM_HOT shim_request_t *shim_request_begin(ucp_worker_h worker, shim_kind_t kin
     request->worker = worker;
     request->callback.send = (given & UCP_OP_ATTR_FIELD_CALLBACK) != 0 ? param->cb.send : NULL;
     request->user_data = (given & UCP_OP_ATTR_FIELD_USER_DATA) != 0 ? param->user_data : NULL;
-    request->generic = NULL;
-    request->header_copy = NULL;
     request->kind = (uint8_t)kind;
     request->status = UCS_INPROGRESS;
-    request->unpack_status = UCS_OK;
-    request->pooled = pooled;
     request->released = false;
     request->active = true;
+    request->pooled = pooled;
+    request->plain = true;
     return request;
 }
 
@@ -171,6 +173,10 @@ SHIM_HOT bool shim_post_begin(shim_post_t *post, ucp_worker_h worker, shim_kind_
         return refuse(post, UCS_ERR_NO_MEMORY);
     }
 
+    request->plain = false;
+    request->unpack_status = UCS_OK;
+    request->generic = NULL;
+    request->header_copy = NULL;
     post->param = param;
     post->request = request;
     post->op = &request->op;
@@ -214,7 +220,7 @@ static SHIM_APART ucs_status_ptr_t end_at_once(shim_request_t *request,
 {
     if (was_accepted(request, outcome)) {
         if (shim_has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
-            complete(request, outcome);
+            complete(request, settle(request, outcome));
             return request + 1;
         }
         store_result(request, param);
@@ -301,7 +307,7 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
     shim_lock(worker);
     if (receive->status == UCS_INPROGRESS && receive->kind == SHIM_TAG_RECV &&
         plait_op_retract(&receive->op)) {
-        complete(receive, PLAIT_ERR_CANCELED);
+        complete(receive, settle(receive, PLAIT_ERR_CANCELED));
     }
     shim_unlock(worker);
 }

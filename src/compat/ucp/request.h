@@ -35,15 +35,16 @@ struct shim_request {
         ucp_stream_recv_nbx_callback_t data;
     } callback;
     void *user_data;
+    uint8_t kind;
+    ucs_status_t status; /* read without the lock */
+    bool released;
+    bool active; /* from the post until the callback has returned */
+    bool pooled;
+    bool plain; /* or else the rest is valid */
+    ucs_status_t unpack_status;
     const shim_generic_t *generic; /* started with `state`, and to be finished */
     void *state;
     void *header_copy;
-    uint8_t kind;
-    ucs_status_t status; /* read without the lock */
-    ucs_status_t unpack_status;
-    bool pooled;
-    bool released;
-    bool active; /* from the post until the callback has returned */
 };
 
 /* The arguments of one native post. */
@@ -82,6 +83,23 @@ static inline size_t shim_element_size(const ucp_request_param_t *param)
                : 0;
 }
 
+/* The bytes in a post of the most common sort: contiguous, and with none of the attributes in
+ * `unless`. False for any other. */
+static inline bool shim_plain_length(const ucp_request_param_t *param, uint32_t unless,
+                                     size_t *count)
+{
+    if (__builtin_expect(shim_has(param, unless), false)) {
+        return false;
+    }
+    if (__builtin_expect(shim_datatype(param) == ucp_dt_make_contig(1), true)) {
+        return true;
+    }
+    size_t element = shim_element_size(param);
+
+    *count *= element;
+    return element != 0;
+}
+
 static inline bool shim_names_device_memory(ucp_worker_h worker, const ucp_request_param_t *param)
 {
     return shim_has(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
@@ -94,13 +112,6 @@ static inline bool shim_may_try(ucp_worker_h worker, const ucp_request_param_t *
 {
     return !shim_has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) && shim_element_size(param) != 0 &&
            !shim_names_device_memory(worker, param);
-}
-
-/* The most common post: contiguous, with no word on its memory, and free to stay pending. */
-static inline bool shim_is_plain(const ucp_request_param_t *param)
-{
-    return !shim_has(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
-           shim_element_size(param) != 0;
 }
 
 /* The native parameters of a try. Naming host memory saves asking a GPU's driver. */

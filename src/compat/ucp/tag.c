@@ -15,18 +15,33 @@ static SHIM_APART ucs_status_ptr_t post_send(ucp_ep_h ep, const void *buffer, si
         &post, plait_tag_send(ep->native, post.data, post.length, tag, &post.params, post.op));
 }
 
+static SHIM_HOT ucs_status_ptr_t try_send(ucp_ep_h ep, const void *buffer, size_t count,
+                                          ucp_tag_t tag, const ucp_request_param_t *param,
+                                          size_t length, const plait_op_params_t *params)
+{
+    plait_status_t status = plait_tag_send(ep->native, buffer, length, tag, params, NULL);
+
+    if (__builtin_expect(status == PLAIT_OK, true)) {
+        return NULL;
+    }
+    return status != PLAIT_ERR_BUSY ? shim_pointer(shim_status(status))
+                                    : post_send(ep, buffer, count, tag, param, 0);
+}
+
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
+    size_t length = count;
+
     shim_tally(ep->worker, SHIM_TALLY_TAG);
-    if (shim_may_try(ep->worker, param)) {
-        plait_status_t status = plait_tag_send(ep->native, buffer, count * shim_element_size(param),
-                                               tag, shim_try_params(param), NULL);
-        if (status != PLAIT_ERR_BUSY) {
-            return shim_pointer(shim_status(status));
-        }
+    if (shim_plain_length(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+                          &length)) {
+        return try_send(ep, buffer, count, tag, param, length, NULL);
     }
-    return post_send(ep, buffer, count, tag, param, 0);
+    return shim_may_try(ep->worker, param)
+               ? try_send(ep, buffer, count, tag, param, count * shim_element_size(param),
+                          shim_try_params(param))
+               : post_send(ep, buffer, count, tag, param, 0);
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
@@ -57,10 +72,13 @@ static SHIM_APART ucs_status_ptr_t post_receive(ucp_worker_h worker, void *buffe
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
                                   ucp_tag_t tag_mask, const ucp_request_param_t *param)
 {
-    size_t length = count * shim_element_size(param);
-    shim_request_t *request = shim_is_plain(param) && !worker->shared
-                                  ? shim_request_begin(worker, SHIM_TAG_RECV, param)
-                                  : NULL;
+    size_t length = count;
+    shim_request_t *request =
+        shim_plain_length(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
+                          &length) &&
+                !worker->shared
+            ? shim_request_begin(worker, SHIM_TAG_RECV, param)
+            : NULL;
 
     if (request == NULL) {
         return post_receive(worker, buffer, count, tag, tag_mask, param);

@@ -45,7 +45,8 @@ void plait_listener_ref(plait_listener_t *listener)
 void plait_listener_unref(plait_listener_t *listener)
 {
     if (--listener->refs == 0) {
-        plait_list_move(&listener->worker->unused_listeners, &listener->link);
+        plait_worker_discard(listener->worker, &listener->worker->unused_listeners,
+                             &listener->link);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Cutting a lane's bytes into packets and frames, and landing the payload of chunks. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
+#include "core/message/direct.h"
 #include "core/rdma/native.h"
 
 #define SINK_PIECES 64 /* a read pays for each that it is offered, and seldom fills more */
@@ -230,14 +231,17 @@ static PLAIT_APART void take_anything(plait_lane_t *lane, const uint8_t *data, s
     }
 }
 
-/* A run of whole records is the common case, and all that most of a ring's deliveries are. */
-bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
+static bool is_between_frames(const plait_lane_t *lane)
 {
-    plait_lane_t *lane = uct->owner;
+    return lane->heard && ((uintptr_t)lane->partial | lane->in.left) == 0;
+}
+
+/* A run of whole records is the common case, and all that most of a ring's deliveries are. */
+static PLAIT_APART bool take_run(plait_lane_t *lane, const uint8_t *data, size_t length)
+{
     plait_frame_t frame;
 
-    lane->counters->bytes_received += length;
-    if (plait_likely(lane->heard && lane->partial == NULL && lane->in.left == 0)) {
+    if (plait_likely(is_between_frames(lane))) {
         while (lane->state == PLAIT_LANE_LIVE && length >= sizeof frame) {
             frame = read_header(data);
             if (!is_record_sized(&frame) || frame.length > length) {
@@ -252,4 +256,15 @@ bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t lengt
         take_anything(lane, data, length);
     }
     return lane->state != PLAIT_LANE_CLOSED;
+}
+
+bool plait_lane_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
+{
+    plait_lane_t *lane = uct->owner;
+
+    lane->counters->bytes_received += length;
+    if (plait_likely(is_between_frames(lane) && plait_direct_receive(lane, data, length))) {
+        return true;
+    }
+    return take_run(lane, data, length);
 }

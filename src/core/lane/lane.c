@@ -42,6 +42,7 @@ void plait_lane_set_state(plait_lane_t *lane, plait_lane_state_t state)
     lane->since = plait_clock();
     if (state < PLAIT_LANE_LIVE) {
         worker->poll_until = lane->since + HANDSHAKE_POLL_NS;
+        worker->poll_now = true;
     }
     worker->stranger_count += state == PLAIT_LANE_ARRIVED;
     if (state >= PLAIT_LANE_LIVE && lane->path != NULL && lane->path->dial == lane) {
@@ -61,7 +62,7 @@ void plait_lane_close(plait_lane_t *lane, bool deliver)
         lane->blocked = true;
         lane->in.task = NULL;
         lane->out.task = NULL;
-        plait_list_move(&lane->iface->worker->closed_lanes, &lane->link);
+        plait_worker_discard(lane->iface->worker, &lane->iface->worker->closed_lanes, &lane->link);
     }
 }
 

@@ -143,8 +143,18 @@ static inline uint8_t *plait_lane_reserve(plait_lane_t *lane, size_t least, size
 
 static inline void plait_lane_commit(plait_lane_t *lane, size_t length)
 {
-    lane->ops->commit(lane->uct, length);
     lane->counters->bytes_sent += length;
+    lane->ops->commit(lane->uct, length);
+}
+
+/* Copies host bytes into the end of a frame that a ring lane has reserved. */
+static inline void plait_lane_copy(plait_lane_t *lane, uint8_t *to, const void *from, size_t length)
+{
+    if (length >= PLAIT_UCT_LEAST_FILL && lane->ops->fill != NULL) {
+        lane->ops->fill(lane->uct, to, &(struct iovec){plait_unconst(from), length}, 1);
+    } else {
+        plait_copy(to, from, length);
+    }
 }
 
 /* plait_buffer_read(), into the end of a frame that a ring lane has reserved. */

@@ -48,6 +48,7 @@ static void index_receives(plait_worker_t *worker)
     for (link = link->next; link != &worker->posted; link = link->next) {
         plait_task_t *task = plait_task_at(link);
 
+        task->flags &= ~(uint32_t)PLAIT_TASK_PLAIN;
         task->posted.order = ++worker->posted_count;
         task->posted.exact = is_exact(worker, task->posted.mask);
         if (task->posted.exact) {
@@ -191,6 +192,9 @@ static PLAIT_APART plait_status_t receive(plait_worker_t *worker, void *data, si
         if (letter != NULL) {
             plait_letter_receive(letter, task);
         } else {
+            task->flags |= task->buffer.layout == PLAIT_LAYOUT_BYTES && params->timeout_ns == 0
+                               ? PLAIT_TASK_PLAIN
+                               : 0;
             post(worker, task, tag, mask);
         }
         status = plait_task_posted(task, params);
@@ -211,7 +215,7 @@ plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length,
     plait_task_t *task = plait_task_begin(
         worker, PLAIT_TASK_RECV, params != NULL ? params : plait_op_params(NULL, NULL), op);
 
-    task->flags &= ~(uint32_t)PLAIT_TASK_POSTING;
+    task->flags = (task->flags & ~(uint32_t)PLAIT_TASK_POSTING) | PLAIT_TASK_PLAIN;
     task->buffer.layout = PLAIT_LAYOUT_BYTES;
     task->buffer.length = length;
     task->buffer.bytes = data;

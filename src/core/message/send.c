@@ -1,6 +1,6 @@
 /* Sending tagged and active messages: in one record, in fragments, or by rendezvous. */
 #include "base/minmax.h"
-#include "core/message/message.h"
+#include "core/message/direct.h"
 #include "core/rdma/native.h"
 
 #define LEAST_EXPOSED ((size_t)8 << 10) /* below this a read across processes never pays */
@@ -245,12 +245,12 @@ static inline plait_session_t *open_way(const plait_ep_t *ep, plait_task_kind_t 
                : NULL;
 }
 
-/* The path of most small messages within a host: no task, and no copy but the one into the ring. */
+/* A small message within a host needs no task, and no copy but the one into the ring. */
 static PLAIT_HOT bool send_plainly(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
                                    plait_bytes_t header, const void *data, size_t length,
                                    const plait_op_params_t *params)
 {
-    if (!plait_post_is_plain(ep->worker, data, params) || length >= PLAIT_UCT_LEAST_FILL ||
+    if (!plait_post_is_plain(ep->worker, data, params) ||
         !fits_whole(ep, params != NULL ? params->flags : 0, header, length)) {
         return false;
     }
@@ -262,7 +262,7 @@ static PLAIT_HOT bool send_plainly(plait_ep_t *ep, plait_task_kind_t kind, uint6
     if (body == NULL) {
         return false;
     }
-    plait_copy(start_whole(body, tag, header), data, length);
+    plait_lane_copy(session->records.ring, start_whole(body, tag, header), data, length);
     end_whole(session, body, kind, header, length);
     return true;
 }
@@ -325,14 +325,16 @@ static plait_status_t send_later(plait_ep_t *ep, plait_task_kind_t kind, uint64_
     return plait_queue_post(session, task, params);
 }
 
-static PLAIT_APART plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
-                                               plait_bytes_t header, const void *data,
-                                               size_t length, const plait_op_params_t *params,
-                                               plait_op_t *op)
+static PLAIT_HOT plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t kind, uint64_t tag,
+                                             plait_bytes_t header, const void *data, size_t length,
+                                             const plait_op_params_t *params, plait_op_t *op)
 {
     plait_op_params_t storage;
     plait_buffer_t payload;
 
+    if (send_plainly(ep, kind, tag, header, data, length, params)) {
+        return plait_op_end(op, params, PLAIT_OK, 0);
+    }
     params = plait_op_params(params, &storage);
     plait_status_t status =
         params != NULL ? plait_buffer_init(&payload, data, length, params) : PLAIT_ERR_INVALID;
@@ -348,14 +350,20 @@ static PLAIT_APART plait_status_t send_message(plait_ep_t *ep, plait_task_kind_t
     return status;
 }
 
+static PLAIT_APART plait_status_t send_tagged(plait_ep_t *ep, const void *data, size_t length,
+                                              uint64_t tag, const plait_op_params_t *params,
+                                              plait_op_t *op)
+{
+    return send_message(ep, PLAIT_TASK_TAG_SEND, tag, (plait_bytes_t){0}, data, length, params, op);
+}
+
 plait_status_t plait_tag_send(plait_ep_t *ep, const void *data, size_t length, uint64_t tag,
                               const plait_op_params_t *params, plait_op_t *op)
 {
-    const plait_bytes_t none = {0};
-
-    return plait_likely(send_plainly(ep, PLAIT_TASK_TAG_SEND, tag, none, data, length, params))
-               ? plait_op_end(op, params, PLAIT_OK, 0)
-               : send_message(ep, PLAIT_TASK_TAG_SEND, tag, none, data, length, params, op);
+    return plait_likely(plait_direct_send(ep, PLAIT_RECORD_TAG, tag, (plait_bytes_t){0}, data,
+                                          length, params, op))
+               ? PLAIT_OK
+               : send_tagged(ep, data, length, tag, params, op);
 }
 
 plait_status_t plait_header_check(const void *header, size_t length)
@@ -369,9 +377,9 @@ plait_status_t plait_header_check(const void *header, size_t length)
                : plait_fail(PLAIT_ERR_INVALID, "a header has a length but no address");
 }
 
-plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header, size_t header_length,
-                             const void *data, size_t length, const plait_op_params_t *params,
-                             plait_op_t *op)
+static PLAIT_APART plait_status_t send_active(plait_ep_t *ep, uint16_t id, const void *header,
+                                              size_t header_length, const void *data, size_t length,
+                                              const plait_op_params_t *params, plait_op_t *op)
 {
     plait_status_t status = plait_header_check(header, header_length);
     plait_op_params_t storage;
@@ -379,9 +387,18 @@ plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header, si
     if (status != PLAIT_OK) {
         return plait_op_end(op, plait_op_params(params, &storage), status, 0);
     }
-    const plait_bytes_t head = {header, header_length};
+    return send_message(ep, PLAIT_TASK_AM_SEND, id, (plait_bytes_t){header, header_length}, data,
+                        length, params, op);
+}
 
-    return plait_likely(send_plainly(ep, PLAIT_TASK_AM_SEND, id, head, data, length, params))
-               ? plait_op_end(op, params, PLAIT_OK, 0)
-               : send_message(ep, PLAIT_TASK_AM_SEND, id, head, data, length, params, op);
+plait_status_t plait_am_send(plait_ep_t *ep, uint16_t id, const void *header, size_t header_length,
+                             const void *data, size_t length, const plait_op_params_t *params,
+                             plait_op_t *op)
+{
+    return plait_likely((header != NULL || header_length == 0) &&
+                        plait_direct_send(ep, PLAIT_RECORD_AM, id,
+                                          (plait_bytes_t){header, header_length}, data, length,
+                                          params, op))
+               ? PLAIT_OK
+               : send_active(ep, id, header, header_length, data, length, params, op);
 }

@@ -152,14 +152,10 @@ PLAIT_HOT void plait_record_end(plait_session_t *session, uint8_t *body, size_t 
                                 plait_frame_type_t type, unsigned flags, unsigned aux)
 {
     plait_records_t *records = &session->records;
-    plait_wire_word_t *header = (plait_wire_word_t *)(body - sizeof(plait_frame_t));
-    uint64_t seq = ++records->numbered;
-
     length += sizeof(plait_frame_t);
-    /* The fields of plait_frame_t, as two stores where there would be six. */
-    header[0].value = length | (uint64_t)type << 32 | (uint64_t)flags << 40 | (uint64_t)aux << 48;
-    header[1].value = (uint32_t)seq | records->executed << 32;
-    records->owed = 0;
+    uint64_t seq = plait_record_number(records, body - sizeof(plait_frame_t),
+                                       plait_frame_word(length, type, flags, aux));
+
     if (plait_likely(records->in_ring)) {
         records->written = seq;
         plait_lane_commit(records->ring, length);

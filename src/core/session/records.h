@@ -52,6 +52,19 @@ uint8_t *plait_record_begin(plait_session_t *session, size_t length);
 void plait_record_end(plait_session_t *session, uint8_t *body, size_t length,
                       plait_frame_type_t type, unsigned flags, unsigned aux);
 
+/* Writes the header of the next record, given its first word, and returns its number. */
+static inline uint64_t plait_record_number(plait_records_t *records, uint8_t *frame, uint64_t word)
+{
+    plait_wire_word_t *header = (plait_wire_word_t *)frame;
+    uint64_t seq = ++records->numbered;
+    uint64_t ack = records->executed;
+
+    records->owed = 0;
+    header[0].value = word;
+    header[1].value = (uint32_t)seq | ack << 32;
+    return seq;
+}
+
 /* plait_buffer_read(), into the end of the record that is being built. */
 static inline size_t plait_record_fill(const plait_records_t *records, plait_buffer_t *buffer,
                                        size_t offset, uint8_t *to, size_t length)

@@ -222,7 +222,7 @@ void plait_session_end(plait_session_t *session, plait_status_t status, const ch
     va_end(args);
     session->state = PLAIT_SESSION_ENDED;
     session->status = status;
-    plait_list_move(&worker->ended_sessions, &session->awake_link);
+    plait_worker_discard(worker, &worker->ended_sessions, &session->awake_link);
 
     /* The lanes go first: they are what could still touch a task's buffer. */
     close_lanes(session, status == PLAIT_ERR_CLOSED || status == PLAIT_ERR_CANCELED);

@@ -32,6 +32,7 @@ static PLAIT_APART unsigned serve_awake(plait_worker_t *worker)
 
 void plait_worker_reap(plait_worker_t *worker)
 {
+    worker->has_remains = false;
     for (plait_list_t *link; (link = plait_list_pop(&worker->closed_lanes)) != NULL;) {
         plait_lane_free(plait_lane_at(link));
     }
@@ -43,17 +44,11 @@ void plait_worker_reap(plait_worker_t *worker)
     }
 }
 
-static bool has_remains(const plait_worker_t *worker)
-{
-    return !plait_list_empty(&worker->closed_lanes) || !plait_list_empty(&worker->ended_sessions) ||
-           !plait_list_empty(&worker->unused_listeners);
-}
-
 static PLAIT_HOT unsigned settle(plait_worker_t *worker)
 {
-    unsigned work = plait_list_empty(&worker->awake) ? 0 : serve_awake(worker);
+    unsigned work = plait_likely(plait_list_empty(&worker->awake)) ? 0 : serve_awake(worker);
 
-    if (plait_unlikely(has_remains(worker))) {
+    if (plait_unlikely(worker->has_remains)) {
         plait_worker_reap(worker);
     }
     return work;
@@ -61,8 +56,8 @@ static PLAIT_HOT unsigned settle(plait_worker_t *worker)
 
 static PLAIT_APART unsigned poll_system(plait_worker_t *worker)
 {
-    worker->poll_now = false;
     worker->now = plait_clock();
+    worker->poll_now = worker->now < worker->poll_until;
     unsigned work = plait_poller_poll(worker->poller);
 
     for (unsigned i = 0; i < worker->iface_count; i++) {
@@ -79,9 +74,13 @@ static PLAIT_APART unsigned poll_system(plait_worker_t *worker)
 
 PLAIT_HOT unsigned plait_worker_turn(plait_worker_t *worker)
 {
-    unsigned work = plait_list_empty(&worker->awake) ? 0 : serve_awake(worker);
+    unsigned work = plait_likely(plait_list_empty(&worker->awake)) ? 0 : serve_awake(worker);
     uint64_t tick = plait_clock_coarse();
 
+    if (plait_unlikely(tick != worker->tick)) {
+        worker->tick = tick;
+        worker->poll_now = true;
+    }
     worker->round++;
     if (plait_unlikely(worker->lanes_changed)) {
         plait_ifaces_review(worker);
@@ -89,9 +88,7 @@ PLAIT_HOT unsigned plait_worker_turn(plait_worker_t *worker)
     for (const struct plait_polled *polled = worker->polled; polled->progress != NULL; polled++) {
         work += polled->progress(polled->uct);
     }
-    if (plait_unlikely(worker->poll_now || worker->now < worker->poll_until ||
-                       tick != worker->tick)) {
-        worker->tick = tick;
+    if (plait_unlikely(worker->poll_now)) {
         work += poll_system(worker);
     }
     return work + settle(worker);
@@ -186,7 +183,7 @@ bool plait_worker_prepare_sleep(plait_worker_t *worker)
     uint64_t limit = PLAIT_UCT_FOREVER;
 
     worker->poll_now = true;
-    if (!plait_list_empty(&worker->awake) || has_remains(worker)) {
+    if (!plait_list_empty(&worker->awake) || worker->has_remains) {
         return false;
     }
     for (unsigned i = 0; i < worker->iface_count && limit > 0; i++) {

@@ -50,6 +50,7 @@ struct plait_worker {
     bool armed;         /* the application may be asleep */
     bool stirred;       /* the progress thread has worked since the application last armed */
     bool closing;
+    bool has_remains; /* something waits to be reaped */
     plait_worker_phase_t phase;
     uint64_t round; /* counts progress calls */
     uint64_t tick;  /* the coarse clock at the last poll */
@@ -168,6 +169,14 @@ static inline void plait_worker_call(plait_worker_t *worker, plait_call_t *call,
     call->run = run;
     plait_list_append(&worker->calls, &call->link);
     plait_worker_rouse(worker);
+}
+
+/* Moves a closed lane, an ended session or an unused listener to the worker's list of those. */
+static inline void plait_worker_discard(plait_worker_t *worker, plait_list_t *remains,
+                                        plait_list_t *link)
+{
+    plait_list_move(remains, link);
+    worker->has_remains = true;
 }
 
 /* Sets the timer, unless it is set to expire sooner. */

@@ -59,10 +59,10 @@ static void reclaim(const shm_lane_t *needy)
     }
 }
 
-/* A lane leaves at least as much as it holds, so stopped peers cannot take everything. */
+/* A lane leaves at least half as much as it holds, so stopped peers cannot take everything. */
 static bool can_double(const shm_lane_t *lane)
 {
-    return lane->iface->budget >= 3 * (size_t)lane->writer.capacity;
+    return lane->iface->budget >= 2 * (size_t)lane->writer.capacity;
 }
 
 bool shm_widen(shm_lane_t *lane)

@@ -6,20 +6,22 @@
  * move, so each lane keeps timing both. */
 #include "shm.h"
 
-#include <string.h>
+#include "base/copy.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
 
 enum {
-    TRIAL_PERIOD = 32, /* frames, of which the first two are the trial */
-    MOST_VOTES = 2     /* so one disturbed trial changes nothing */
+    LEAST_PERIOD = 8, /* frames between two trials */
+    MOST_PERIOD = 512,
+    MOST_VOTES = 2 /* so one disturbed trial changes nothing */
 };
 
 static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
-        to = mempcpy(to, iov[i].iov_base, iov[i].iov_len);
+        plait_copy(to, iov[i].iov_base, iov[i].iov_len);
+        to += iov[i].iov_len;
     }
 }
 
@@ -86,20 +88,31 @@ static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned
     return (shm_clock() - start) * 1000 / length;
 }
 
-/* Streaming has to win by half as much again, since it also sends the reader to memory. */
+/* Streaming has to win by half as much again, since it also sends the reader to memory. Trials cost
+ * time themselves, so they grow rare while they agree. */
+static void judge(shm_writer_t *writer, uint64_t streaming_cost)
+{
+    int vote = streaming_cost * 3 < writer->plain_cost * 2 ? 1 : -1;
+    bool agreed = writer->votes == (vote > 0 ? MOST_VOTES : 1 - MOST_VOTES);
+
+    writer->fills = 0;
+    writer->votes += agreed ? 0 : vote;
+    writer->period = !agreed                        ? LEAST_PERIOD
+                     : writer->period < MOST_PERIOD ? 2 * writer->period
+                                                    : MOST_PERIOD;
+}
+
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
 {
     shm_writer_t *writer = &shm_lane_of(base)->writer;
-    unsigned turn = writer->fills++ % TRIAL_PERIOD;
 
-    if (turn == 0) {
+    if (writer->fills < writer->period) {
+        writer->fills++;
+        (shm_fills_past_cache(writer) ? copy_streaming : copy_plainly)(to, iov, count);
+    } else if (writer->fills++ == writer->period) {
         writer->plain_cost = time_copy(copy_plainly, to, iov, count);
-    } else if (turn > 1) {
-        (writer->votes > 0 ? copy_streaming : copy_plainly)(to, iov, count);
-    } else if (time_copy(copy_streaming, to, iov, count) * 3 < writer->plain_cost * 2) {
-        writer->votes += writer->votes < MOST_VOTES;
     } else {
-        writer->votes -= writer->votes > 1 - MOST_VOTES;
+        judge(writer, time_copy(copy_streaming, to, iov, count));
     }
 }
 #endif

@@ -150,7 +150,7 @@ void shm_fail(shm_lane_t *lane, plait_status_t why, const char *reason)
 
     lane->state = SHM_FAILED;
     lane->blocked = false;
-    lane->writer.limit = lane->writer.next;
+    shm_ring_stop_writing(lane);
     shm_ring_stop_reading(lane);
     lane_drop_socket(lane);
     lane->iface->base.host->failed(&lane->base, why, reason);
@@ -382,7 +382,7 @@ static unsigned on_socket(plait_uct_watch_t *watch, uint32_t events)
         greet(lane);
     } else if ((length = recv(watch->fd, bells, sizeof(bells), 0)) == 0 ||
                (length < 0 && errno != EAGAIN)) {
-        shm_ring_receive(lane, SHM_CELLS);
+        shm_ring_drain(lane);
         shm_fail(lane, PLAIT_ERR_RESET, "the peer exited or closed the lane");
     }
 

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* "plshm" and the version of this file. It is the whole hello, sent along with the segment. */
-#define SHM_HELLO UINT64_C(0x706c73686d000002)
+#define SHM_HELLO UINT64_C(0x706c73686d000003)
 
 enum {
     SHM_LINE = 64,
@@ -20,7 +20,7 @@ enum {
     SHM_IN_CELL = 0xffff, /* as a header's line */
     SHM_MAX_FRAME = 0x10000 - SHM_LINE,
     SHM_NARROW = 16 << 10, /* the part of a data area that every lane may use */
-    SHM_WIDE = 512 << 10,  /* all of it; the rest has pages only while the budget allows */
+    SHM_WIDE = 1 << 20,    /* all of it; the rest has pages only while the budget allows */
     SHM_LARGEST_PAGE = 64 << 10
 };
 

@@ -12,7 +12,6 @@
 #define TIDY_INTERVAL (20 * SHM_MILLISECOND)
 
 enum {
-    BATCH = 32,         /* frames from one lane in one round: more would outrun posted receives */
     ALWAYS_POLLED = 8,  /* so few lanes cost less to poll than a doorbell does */
     GLANCE_ROUNDS = 64, /* between looks at one parked lane, each of which misses the cache */
     TIDY_ROUNDS = 256,  /* between looks at the clock */
@@ -139,7 +138,7 @@ static void tidy(shm_iface_t *iface)
             lane->tidied_at = traffic(lane);
         } else if (arm_lane(lane) == PLAIT_UCT_FOREVER) {
             /* A write now takes the slow path, which brings the lane back for the answer. */
-            lane->writer.limit = lane->writer.next;
+            shm_ring_stop_writing(lane);
             park(lane);
         }
     }
@@ -185,13 +184,13 @@ static unsigned unblock(shm_lane_t *lane)
 
 unsigned shm_serve(shm_lane_t *lane)
 {
-    unsigned work = shm_ring_receive(lane, BATCH);
+    unsigned work = shm_has_frame(lane) ? shm_ring_receive(lane) : 0;
 
     if (lane->blocked) {
         work += unblock(lane);
     }
 
-    if (shm_unlikely(lane->fenced) && traffic(lane) - lane->armed_at > AWAKE_FRAMES) {
+    if (lane->fenced && traffic(lane) - lane->armed_at > AWAKE_FRAMES) {
         lane->fenced = false;
         __atomic_store_n(&lane->ours->wish, 0, __ATOMIC_RELAXED);
     }
@@ -226,19 +225,11 @@ static bool is_lagging(shm_lane_t *lane)
 }
 
 /* Reports may add lanes to the polled ones, but none leaves before this returns. */
-unsigned shm_progress(plait_uct_iface_t *base)
+static __attribute__((noinline)) unsigned serve_from(shm_iface_t *iface, unsigned first)
 {
-    shm_iface_t *iface = shm_iface_of(base);
     unsigned work = 0;
 
-    if (shm_unlikely(iface->listen_at != 0)) {
-        shm_resume_listening(iface);
-    }
-    if (shm_unlikely(iface->count > ALWAYS_POLLED) && ++iface->rounds % GLANCE_ROUNDS == 0) {
-        mind_parked_lanes(iface);
-    }
-
-    for (unsigned i = 0; i < iface->polled; i++) {
+    for (unsigned i = first; i < iface->polled; i++) {
         shm_lane_t *lane = iface->lanes[i];
 
         if (shm_unlikely(lane->reader.lag_until != 0) && is_lagging(lane)) {
@@ -249,4 +240,39 @@ unsigned shm_progress(plait_uct_iface_t *base)
         }
     }
     return work;
+}
+
+static __attribute__((noinline)) unsigned serve_after_chores(shm_iface_t *iface)
+{
+    if (iface->listen_at != 0) {
+        shm_resume_listening(iface);
+    }
+    if (iface->count > ALWAYS_POLLED && iface->rounds % GLANCE_ROUNDS == 0) {
+        mind_parked_lanes(iface);
+    }
+    return serve_from(iface, 0);
+}
+
+/* Makes no call while there is nothing to do, and so saves no register. */
+unsigned shm_progress(plait_uct_iface_t *base)
+{
+    shm_iface_t *iface = shm_iface_of(base);
+
+    if (shm_unlikely(iface->listen_at != 0 ||
+                     (iface->count > ALWAYS_POLLED && ++iface->rounds % GLANCE_ROUNDS == 0))) {
+        return serve_after_chores(iface);
+    }
+
+    for (unsigned i = 0; i < iface->polled; i++) {
+        shm_lane_t *lane = iface->lanes[i];
+
+        if (shm_unlikely(lane->reader.lag_until != 0 || lane->blocked)) {
+            return serve_from(iface, i);
+        }
+        if (shm_has_frame(lane)) {
+            return i + 1 == iface->polled && !lane->fenced ? shm_ring_receive(lane)
+                                                           : serve_from(iface, i);
+        }
+    }
+    return 0;
 }

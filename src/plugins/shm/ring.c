@@ -7,7 +7,9 @@ enum {
     PREFETCH_AHEAD = 8,      /* cells */
     PREFETCH_AFTER = 4,      /* frames in a row with no answer */
     PREFETCH_BYTES = 1024,   /* of a frame that has come; the processor follows on from there */
+    BATCH = 32,              /* frames in one round: more would outrun posted receives */
     RETURN_AFTER = 32 << 10, /* bytes delivered before their space goes back, while more wait */
+    WIDEN_AFTER = 32,        /* frames in a row with no answer */
     LAG_AFTER = 8,           /* frames with no pause among them, which make a stream */
     LAG_NS = 2000,           /* the writer's head start */
     GAP = 512,               /* bytes, */
@@ -16,6 +18,7 @@ enum {
 };
 
 _Static_assert(sizeof(shm_cell_t) == SHM_APART, "no two cells are fetched as a pair");
+_Static_assert(SHM_INLINE >= PLAIT_UCT_SHORT_FRAME, "a cell can be the ready room");
 _Static_assert(SHM_NARROW >= PLAIT_UCT_MIN_FRAME, "any frame fits without the budget");
 _Static_assert(SHM_WIDE / SHM_LINE < SHM_IN_CELL, "a header can name any line");
 
@@ -27,6 +30,7 @@ void shm_ring_start(shm_lane_t *lane, shm_segment_t *segment, unsigned side)
     lane->reader.cells = segment->cells[!side];
     lane->reader.data = segment->data[!side];
     lane->reader.cell = lane->reader.cells;
+    lane->reader.deliver = lane->iface->base.host->deliver;
     lane->writer.cells = segment->cells[side];
     lane->writer.data = segment->data[side];
     lane->writer.limit = SHM_CELLS;
@@ -40,6 +44,13 @@ void shm_ring_stop_reading(shm_lane_t *lane)
 
     lane->reader.cell = &empty;
     lane->reader.next = 0;
+}
+
+/* The next write has to ask for room, by the slow path. */
+void shm_ring_stop_writing(shm_lane_t *lane)
+{
+    lane->writer.limit = lane->writer.next;
+    lane->base.ready = NULL;
 }
 
 static __attribute__((noinline)) void ring_if_wished(shm_lane_t *lane, uint32_t bell)
@@ -100,7 +111,7 @@ static inline void claim_cell(const shm_writer_t *writer, uint32_t number)
 
 /* ---- Reading ---- */
 
-static void return_space(shm_lane_t *lane)
+static inline void return_space(shm_lane_t *lane)
 {
     lane->reader.held = 0;
     __atomic_store_n(&lane->ours->consumed, lane->reader.next, __ATOMIC_RELEASE);
@@ -117,29 +128,39 @@ static void fetch_early(const uint8_t *frame, size_t length)
 
 /* A reader at the heels of a stream of short frames takes each cell from under the writer, which
  * slows both to the pace of a round trip. So it gives the writer a head start. */
-static void catch_up(shm_lane_t *lane, size_t last_length)
+static inline void catch_up(shm_reader_t *reader)
 {
-    shm_reader_t *reader = &lane->reader;
-
-    return_space(lane);
-    if (reader->next - reader->caught_up >= LAG_AFTER && last_length < PLAIT_UCT_LEAST_FILL) {
+    if (shm_unlikely(reader->next - reader->caught_up >= LAG_AFTER) && !reader->last_was_long) {
         reader->lag_until = shm_clock() + LAG_NS;
     }
     reader->caught_up = reader->next;
 }
 
-/* Delivers up to `most` frames, and stops once past their share of the widest data area: between
- * batches the core asks for more of a long message. SHM_CELLS takes all that there can be. */
-unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
+/* Where a frame outside its cell lies. Fails the lane, and returns NULL, if that is nowhere. */
+static __attribute__((noinline)) const uint8_t *open_frame(shm_lane_t *lane, uint64_t header)
 {
-    bool (*deliver)(plait_uct_lane_t *, const uint8_t *, size_t) = lane->iface->base.host->deliver;
     shm_reader_t *reader = &lane->reader;
-    size_t bytes = 0;
-    unsigned count = 0;
+    size_t length;
+    const uint8_t *frame = find_frame(reader->cell, reader->data, header, &length);
 
-    if (!shm_has_frame(lane)) {
-        return 0;
+    if (frame == NULL) {
+        shm_fail(lane, PLAIT_ERR_PROTOCOL, "the peer wrote a frame outside its ring");
+        return NULL;
     }
+    fetch_early(frame, length);
+    reader->held += (uint32_t)length;
+    reader->last_was_long = length >= PLAIT_UCT_LEAST_FILL;
+    return frame;
+}
+
+/* Delivers the frame that has come, and those behind it as far as the end of a batch. Only then
+ * does their space go back: a writer that waits for room keeps taking that line away. */
+unsigned shm_ring_receive(shm_lane_t *lane)
+{
+    shm_reader_t *reader = &lane->reader;
+    const shm_cell_t *cell = reader->cell;
+    uint64_t header = __atomic_load_n(&cell->header, __ATOMIC_RELAXED);
+    uint32_t first = reader->next;
 
     if (shm_unlikely(__atomic_load_n(&lane->theirs->aborted, __ATOMIC_RELAXED))) {
         shm_fail(lane, PLAIT_ERR_RESET, "the peer closed the lane");
@@ -149,41 +170,39 @@ unsigned shm_ring_receive(shm_lane_t *lane, unsigned most)
     /* In an exchange an answer follows, and its line can be on the way while it is worked out. */
     if (lane->writer.next != lane->writer.burst_from) {
         claim_cell(&lane->writer, lane->writer.next);
+        lane->writer.burst_from = lane->writer.next;
     }
-    lane->writer.burst_from = lane->writer.next;
-    for (;;) {
-        uint64_t header = __atomic_load_n(&reader->cell->header, __ATOMIC_RELAXED);
-        size_t length;
-        const uint8_t *frame = find_frame(reader->cell, reader->data, header, &length);
+    reader->last_was_long = false;
+    do {
+        size_t length = header >> 48;
+        const uint8_t *frame = cell->frame;
 
-        count++;
-        if (shm_unlikely(frame == NULL)) {
-            shm_fail(lane, PLAIT_ERR_PROTOCOL, "the peer wrote a frame outside its ring");
-            return count;
+        if (shm_unlikely((uint16_t)(header >> 32) != SHM_IN_CELL || length > SHM_INLINE) &&
+            (frame = open_frame(lane, header)) == NULL) {
+            return 1;
         }
-        if (length > SHM_INLINE) {
-            fetch_early(frame, length);
-            reader->held += (uint32_t)length;
-            bytes += length;
-        }
-        if (shm_unlikely(!deliver(&lane->base, frame, length))) {
+        if (shm_unlikely(!reader->deliver(&lane->base, frame, length))) {
             return_space(lane);
             shm_ring_stop_reading(lane);
-            return count;
+            return 1;
         }
 
-        reader->cell = &reader->cells[++reader->next % SHM_CELLS];
-        if (!shm_has_frame(lane)) {
-            catch_up(lane, length);
-            return count;
+        reader->cell = cell = &reader->cells[++reader->next % SHM_CELLS];
+        header = __atomic_load_n(&cell->header, __ATOMIC_ACQUIRE);
+        if (!shm_header_is_for(header, reader->next)) {
+            catch_up(reader);
+            break;
         }
-        /* A writer that waits for room keeps taking that line away, so each return stalls. */
-        if (reader->next % (SHM_CELLS / 4) == 0 || reader->held >= RETURN_AFTER) {
-            return_space(lane);
-        }
-        if (count == most || bytes > (size_t)most * (SHM_WIDE / SHM_CELLS)) {
-            return count;
-        }
+    } while (reader->next % BATCH != 0 && reader->held < RETURN_AFTER);
+    return_space(lane);
+    return reader->next - first;
+}
+
+/* Delivers all that the ring can hold. */
+void shm_ring_drain(shm_lane_t *lane)
+{
+    for (unsigned count = 0; count < SHM_CELLS && shm_has_frame(lane);) {
+        count += shm_ring_receive(lane);
     }
 }
 
@@ -238,7 +257,7 @@ static int find_room(const shm_writer_t *writer, size_t size)
         return SHM_IN_CELL;
     }
     if (writer->first == writer->last) {
-        return 0;
+        return writer->end + size <= writer->capacity ? (int)(writer->end / SHM_LINE) : 0;
     }
 
     start = (size_t)writer->extents[writer->first % SHM_CELLS].line * SHM_LINE;
@@ -272,6 +291,11 @@ static int make_room(shm_lane_t *lane, size_t least, size_t most, size_t *size)
     }
 
     *size = size_to_give(writer, least, most);
+    /* Lines that have left both cores' own caches by the next lap move twice as fast. */
+    if (*size > SHM_INLINE && writer->end + *size > writer->capacity &&
+        writer->next - writer->burst_from >= WIDEN_AFTER) {
+        shm_widen(lane);
+    }
     line = find_room(writer, *size);
     if (line == NO_ROOM && shm_ring_refresh(lane)) {
         line = find_room(writer, *size);
@@ -297,6 +321,7 @@ static __attribute__((noinline)) uint8_t *reserve_slowly(shm_lane_t *lane, size_
     }
 
     *most = size;
+    lane->base.ready = NULL;
     writer->used |= line != SHM_IN_CELL;
     writer->line = (uint32_t)line;
     return line == SHM_IN_CELL ? writer->cells[writer->next % SHM_CELLS].frame
@@ -319,27 +344,39 @@ uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most)
 static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
 {
     shm_writer_t *writer = &lane->writer;
-    uint32_t number = writer->next++;
+    shm_cell_t *cells = writer->cells;
+    uint32_t number = writer->next;
+    uint32_t left = writer->limit - number - 1;
+    uint8_t *ready = left > 0 ? cells[(number + 1) % SHM_CELLS].frame : NULL;
 
-    __atomic_store_n(&writer->cells[number % SHM_CELLS].header, shm_header(number, line, length),
+    __atomic_store_n(&cells[number % SHM_CELLS].header, shm_header(number, line, length),
                      __ATOMIC_RELEASE);
 
+    lane->base.ready = ready;
+    writer->next = number + 1;
     writer->two_lines = line == SHM_IN_CELL && length > SHM_LINE - sizeof(uint64_t);
-    if (is_streaming(writer) && writer->limit - number > PREFETCH_AHEAD) {
+    if (is_streaming(writer) && left >= PREFETCH_AHEAD) {
         claim_cell(writer, number + PREFETCH_AHEAD);
-    } else if (writer->two_lines && writer->next != writer->limit) {
+    } else if (writer->two_lines && ready != NULL) {
         /* The reader polls only the first. */
-        prefetch_to_write((const uint8_t *)&writer->cells[writer->next % SHM_CELLS] + SHM_LINE);
+        prefetch_to_write(ready + SHM_LINE);
     }
     notify(lane, SHM_WISH_FRAMES);
 }
 
-/* The next frame is likely to be like the last. A long one may go past the cache, all but its
- * first line. */
+/* The next frame is likely to be like the last, so its lines are taken from the reader at once. A
+ * long one may go past the cache, and in a stream it would only be waited for sooner. */
+static bool is_worth_claiming(const shm_writer_t *writer, size_t length)
+{
+    return length < PLAIT_UCT_LEAST_FILL ||
+           (length <= PLAIT_UCT_MIN_FRAME && !shm_fills_past_cache(writer) &&
+            !is_streaming(writer));
+}
+
 static void claim_room(const shm_writer_t *writer, size_t length)
 {
     int line = find_room(writer, length);
-    size_t wanted = length < PLAIT_UCT_LEAST_FILL ? length : 1;
+    size_t wanted = is_worth_claiming(writer, length) ? length : 1;
 
     for (size_t at = 0; line != NO_ROOM && at < wanted; at += SHM_LINE) {
         prefetch_to_write(writer->data + (size_t)line * SHM_LINE + at);
@@ -350,7 +387,7 @@ static void claim_room(const shm_writer_t *writer, size_t length)
  * A gap keeps that from taking back the lines that were claimed for the next. */
 static size_t with_gap(const shm_writer_t *writer, size_t length)
 {
-    return length >= GAP_AFTER && length < PLAIT_UCT_LEAST_FILL &&
+    return length >= GAP_AFTER && is_worth_claiming(writer, length) &&
                    find_room(writer, length + GAP) == (int)writer->line
                ? length + GAP
                : length;
@@ -359,20 +396,21 @@ static size_t with_gap(const shm_writer_t *writer, size_t length)
 static __attribute__((noinline)) void commit_data(shm_lane_t *lane, size_t length)
 {
     shm_writer_t *writer = &lane->writer;
-    size_t start = (size_t)writer->line * SHM_LINE;
+    uint32_t line = writer->line;
+    size_t start = (size_t)line * SHM_LINE;
+    size_t end = start + with_gap(writer, length);
 
+    writer->line = SHM_IN_CELL;
     if (length <= SHM_INLINE) {
         memcpy(writer->cells[writer->next % SHM_CELLS].frame, writer->data + start, SHM_INLINE);
         publish(lane, SHM_IN_CELL, length);
         return;
     }
 
-    size_t end = start + with_gap(writer, length);
-
     writer->extents[writer->last++ % SHM_CELLS] =
-        (shm_extent_t){.number = (uint16_t)writer->next, .line = (uint16_t)writer->line};
+        (shm_extent_t){.number = (uint16_t)writer->next, .line = (uint16_t)line};
     writer->end = (uint32_t)((end + SHM_LINE - 1) / SHM_LINE * SHM_LINE);
-    publish(lane, writer->line, length);
+    publish(lane, line, length);
     claim_room(writer, length);
 }
 

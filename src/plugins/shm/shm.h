@@ -38,8 +38,10 @@ typedef struct shm_reader {
     uint32_t held;      /* bytes of the data area delivered, and not yet returned */
     uint64_t lag_until; /* zero unless the writer is being given a head start */
     uint32_t caught_up; /* `next` when the ring was last found empty */
+    bool last_was_long;
     const shm_cell_t *cells;
     const uint8_t *data;
+    bool (*deliver)(plait_uct_lane_t *lane, const uint8_t *data, size_t length);
 } shm_reader_t;
 
 typedef struct shm_writer {
@@ -57,8 +59,9 @@ typedef struct shm_writer {
     uint32_t end;      /* of the newest extent, in bytes */
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
-    unsigned fills;
-    int votes;           /* above zero, long payloads go past the cache */
+    uint16_t fills;    /* since the last trial */
+    uint16_t period;
+    int votes;           /* of recent trials, for going past the cache */
     uint64_t plain_cost; /* of the last trial's copy through it */
     bool used;           /* since idle areas were last looked for */
     bool returning;
@@ -128,6 +131,11 @@ static inline uint64_t shm_clock(void)
     return (uint64_t)now.tv_sec * 1000 * SHM_MILLISECOND + (uint64_t)now.tv_nsec;
 }
 
+static inline bool shm_fills_past_cache(const shm_writer_t *writer)
+{
+    return writer->votes > 0;
+}
+
 static inline bool shm_has_frame(const shm_lane_t *lane)
 {
     return shm_header_is_for(__atomic_load_n(&lane->reader.cell->header, __ATOMIC_ACQUIRE),
@@ -146,7 +154,9 @@ bool shm_file_is_sealed(int fd, size_t size);
 /* ring.c */
 void shm_ring_start(shm_lane_t *lane, shm_segment_t *segment, unsigned side);
 void shm_ring_stop_reading(shm_lane_t *lane);
-unsigned shm_ring_receive(shm_lane_t *lane, unsigned most);
+void shm_ring_stop_writing(shm_lane_t *lane);
+unsigned shm_ring_receive(shm_lane_t *lane);
+void shm_ring_drain(shm_lane_t *lane);
 bool shm_ring_refresh(shm_lane_t *lane);
 bool shm_ring_has_room(const shm_lane_t *lane);
 uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most);

@@ -1,0 +1,74 @@
+/* Copying payloads, most of which come from another core's cache or go to it. */
+#ifndef PLAIT_BASE_COPY_H
+#define PLAIT_BASE_COPY_H
+
+#include "base/compiler.h"
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    PLAIT_COPY_AHEAD = 1024,
+    PLAIT_COPY_LONG = 1024,
+    PLAIT_COPY_FRAME = 64 << 10, /* more than a frame holds */
+    PLAIT_COPY_LINE = 64
+};
+
+#ifdef __x86_64__
+typedef uint8_t plait_vector_t __attribute__((vector_size(32), aligned(1), may_alias));
+
+static inline __attribute__((target("avx2"))) void plait_copy_line(uint8_t *to, const uint8_t *from)
+{
+    plait_vector_t low = ((const plait_vector_t *)from)[0];
+    plait_vector_t high = ((const plait_vector_t *)from)[1];
+
+    ((plait_vector_t *)to)[0] = low;
+    ((plait_vector_t *)to)[1] = high;
+}
+
+/* Front to back, which the prefetcher follows, and whole lines of the destination. */
+static __attribute__((target("avx2"), unused)) void
+plait_copy_lines(uint8_t *to, const uint8_t *from, size_t length)
+{
+    size_t last = length - PLAIT_COPY_LINE;
+    size_t at = PLAIT_COPY_LINE - (uintptr_t)to % PLAIT_COPY_LINE;
+    plait_copy_line(to, from);
+    for (; at + PLAIT_COPY_AHEAD < last; at += PLAIT_COPY_LINE) {
+        __builtin_prefetch(from + at + PLAIT_COPY_AHEAD);
+        plait_copy_line(to + at, from + at);
+    }
+    for (; at < last; at += PLAIT_COPY_LINE) {
+        plait_copy_line(to + at, from + at);
+    }
+    plait_copy_line(to + last, from + last);
+}
+#endif
+
+/* glibc would use a string instruction, which on AMD processors takes a frame from another core at
+ * half the speed of a loop. */
+static PLAIT_APART __attribute__((unused)) void plait_copy_long(uint8_t *to, const uint8_t *from,
+                                                                size_t length)
+{
+#ifdef __x86_64__
+    if (length <= PLAIT_COPY_FRAME && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+        plait_copy_lines(to, from, length);
+        return;
+    }
+#endif
+    memcpy(to, from, length);
+}
+
+/* memcpy, without the call for one word, which it stores only once, and safe for NULL with zero. */
+static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+    if (plait_likely(length == 8)) {
+        memcpy(to, from, 8);
+    } else if (length >= PLAIT_COPY_LONG) {
+        plait_copy_long(to, from, length);
+    } else if (length > 0) {
+        /* Knowing a bound, GCC would use a string instruction, at a fraction of the speed. */
+        __asm__("" : "+r"(length));
+        memcpy(to, from, length);
+    }
+}
+
+#endif
