@@ -5,7 +5,7 @@ def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 def lower_is_better: IN("us", "ms", "%");
 
 # One entry for each row, in the order first measured. `rounds` holds each round's figures by
-# contender.
+# contender, and its placement.
 def rows:
     [inputs | split("\t")]
     | to_entries
@@ -14,10 +14,17 @@ def rows:
     | map(map(.value) | .[0] as [$round, $tls, $name, $unit, $who, $value, $size] | {
         $tls, $name, $unit, $size,
         rounds: group_by(.[0]) | map(
-            map({key: .[4], value: (.[5] | tonumber)}) | from_entries
+            .[0][7] as $placement
+            | map({key: .[4], value: (.[5] | tonumber)}) | from_entries
+            | .placement = $placement
             | .["better UCX"] = ([.["stock UCX", "tuned UCX"] | values]
                 | if $unit | lower_is_better then min else max end))
     });
+
+def placements_of_rows: [.[].rounds[].placement | select(. != "")] | unique | reverse;
+
+def placed($placement):
+    map(.rounds |= map(select(.placement == $placement)) | select(.rounds != []));
 
 def figure($who): [.rounds[][$who] | values] | if length > 0 then median else null end;
 
@@ -44,16 +51,22 @@ def aligned:
         | if .key < 2 then .value + $gap else $gap + .value end)
     | join("  ");
 
-# The arguments are the subject and its rivals.
-def table:
+def table_of_rows($title):
     $ARGS.positional as $all
-    | [["", "", "", $all[], "vs " + $all[1:][]]] + (rows | map([
-        .tls, .name, .unit,
+    | [["", $title, "", "rounds", $all[], "vs " + $all[1:][]]] + (map([
+        .tls, .name, .unit, "\(.rounds | length)",
         (figure($all[]) | brief),
         (ratios($all[0]; $all[1:][]) | if length == 0 then "-"
             else "\(median | fixed(2)) (\(min | fixed(2)) to \(max | fixed(2)))" end)
     ]))
     | aligned;
+
+# The arguments are the subject and its rivals. Each placement also gets a table, if there were two.
+def table:
+    rows
+    | placements_of_rows as $placements
+    | table_of_rows($placements | join(" and ")),
+      (($placements | select(length > 1)[]) as $one | "", (placed($one) | table_of_rows($one)));
 
 # Each doubling of the size that costs Plait over a fifth of its bandwidth, round by round.
 def cliffs:
@@ -63,11 +76,16 @@ def cliffs:
     | select($kept < 0.8)
     | "\(.[1].tls) \(.[1].name) has \($kept | fixed(2)) of the bandwidth of half that size";
 
-# Two blocks for gnuplot, latency and bandwidth. The arguments are a transport and the contenders.
+# The argument is a transport.
+def placements: rows | map(select(.tls == $ARGS.positional[0])) | placements_of_rows | join(" ");
+
+# Two blocks for gnuplot for each placement, latency and bandwidth. The arguments are a transport and
+# the contenders.
 def curves:
     $ARGS.positional as [$tls]
     | $ARGS.positional[1:] as $all
-    | rows as $rows
+    | rows | map(select(.tls == $tls))
+    | placed(placements_of_rows[]) as $rows
     | ("us", "MiB/s") as $unit
-    | (["size", $all[]], ($rows[] | select(.tls == $tls and .unit == $unit) | [.size, figure($all[])])
+    | (["size", $all[]], ($rows[] | select(.unit == $unit) | [.size, figure($all[])])
         | @tsv), "", "";

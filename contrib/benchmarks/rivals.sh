@@ -6,7 +6,7 @@ LIBRARIES=(Plait "stock UCX" "tuned UCX")
 
 # beside_ucx DEFAULT_ROUNDS FUNCTION
 beside_ucx() {
-    in_rounds "$1" "$2" "${LIBRARIES[@]}"
+    in_held_rounds "$1" "$2" "${LIBRARIES[@]}"
     report Plait "stock UCX" "better UCX"
 }
 
@@ -47,7 +47,7 @@ basic_round() {
 }
 
 section_basic() {
-    in_rounds 9 basic_round Plait floor ${libfabric:+libfabric}
+    in_held_rounds 10 basic_round Plait floor ${libfabric:+libfabric}
     report Plait floor ${libfabric:+libfabric}
 }
 
@@ -57,28 +57,31 @@ ucx_round() {
 }
 
 section_ucx() {
-    beside_ucx 9 ucx_round
+    beside_ucx 14 ucx_round
 }
 
 # Bandwidth at every doubling, where a cliff would show; latency at every second or third.
 sweep_round() {
     local cases=() power
+    # shellcheck disable=SC2034 # perftest reads it
+    local -A perftest_seconds=([shm]=0.02 [tcp]=0.025)
     for power in 0 3 6 8 10 12 14 16 18 20 23 26; do
         cases+=("tag_lat:$((1 << power))")
     done
     for power in {0..26}; do
         cases+=("tag_bw:$((1 << power))")
     done
-    PERFTEST_SECONDS=0.025 perftest "$1" "${cases[@]}"
+    perftest "$1" "${cases[@]}"
 }
 
 section_sweep() {
     local tls
-    beside_ucx 5 sweep_round
+    beside_ucx 6 sweep_round
     query cliffs
     for tls in ${transports//,/ }; do
         query curves --args "$tls" "${LIBRARIES[@]}" >"$output/sweep-$tls.dat"
-        (cd "$output" && gnuplot -e "tls='$tls'" "$root/contrib/benchmarks/sweep.gnuplot")
+        (cd "$output" && gnuplot -e "tls='$tls'; placements='$(query placements --args "$tls")'" \
+            "$root/contrib/benchmarks/sweep.gnuplot")
         echo "drew $output/sweep-$tls.svg"
     done
 }
@@ -89,7 +92,7 @@ rewritten_round() {
 }
 
 section_rewritten() {
-    beside_ucx 7 rewritten_round
+    beside_ucx 10 rewritten_round
 }
 
 setup_round() {
@@ -118,7 +121,7 @@ netpipe_round() {
 }
 
 section_netpipe() {
-    beside_ucx 5 netpipe_round
+    beside_ucx 6 netpipe_round
 }
 
 # A job on UCX over tcp may never leave MPI_Finalize. Its figures are out by then.

@@ -7,24 +7,77 @@ LIMITED=(timeout --foreground 300) # with --foreground, Ctrl-C still reaches the
 # record ROW UNIT WHO VALUE [SIZE]
 record() {
     [[ $4 =~ ^[0-9] ]] || die "$3 gave no figure for $1"
-    printf '%s\t%s\t%s\t%s\t%s\t%s\t%s\n' "$round" "$tls" "$1" "$2" "$3" "$4" "${5-}" >>"$results"
+    printf '%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n' "$round" "$tls" "$1" "$2" "$3" "$4" "${5-}" \
+        "${placement-}" >>"$results"
+}
+
+# Whether the two CPUs now share a cache.
+measure_placement() {
+    [ "$("$output/cores" distance "${cpus%,*}" "${cpus#*,}")" -lt 150 ] && echo near || echo far
+}
+
+release_cores() {
+    exec {holder}>&-
+    sleep 0.05
+}
+
+# Keeps the CPUs where they are, and sets `placement`. A virtual machine's move while they are idle,
+# so it waits a little for the one that the round is due.
+hold_cores() {
+    local draw due=(far near)
+    for ((draw = 1; ; draw++)); do
+        exec {holder}> >(exec "$output/cores" hold "${cpus%,*}" "${cpus#*,}")
+        placement=$(measure_placement)
+        [ "$placement" != "${due[round % 2]}" ] && [ $draw -lt 30 ] || return 0
+        release_cores
+    done
+}
+
+# take_turns FUNCTION WHO...: the first to run changes from round to round, so that none always
+# follows the same one. Sets `moved` if the CPUs did not stay in their placement.
+take_turns() {
+    local contenders=("${@:2}") turn
+    moved=
+    for turn in "${!contenders[@]}"; do
+        "$1" "${contenders[(turn + round) % ${#contenders[@]}]}"
+        if [ -n "${placement-}" ] && [ "$(measure_placement)" != "$placement" ]; then
+            moved=yes
+            return
+        fi
+    done
+}
+
+# Likewise, with the same placement for all. A round in which it changes is run again.
+take_held_turns() {
+    local placement holder attempt kept
+    kept=$(stat -c %s "$results")
+    for attempt in 1 2 3 4; do
+        hold_cores
+        take_turns "$@"
+        release_cores
+        [ -n "$moved" ] || return 0
+        truncate -s "$kept" "$results"
+    done
+    say "leaving out round $round over $tls: the CPUs moved in each of $attempt attempts"
 }
 
 # in_rounds DEFAULT_ROUNDS FUNCTION WHO...: calls the function for each contender and transport.
-# The first to run changes from round to round, so that none always follows the same one.
 in_rounds() {
-    local count=${rounds:-$1} function=$2 contenders=("${@:3}") turn
+    local count=${rounds:-$1} moved
     for ((round = 1; round <= count; round++)); do
         for tls in ${transports//,/ }; do
             # Plait keeps every transport that it can; UCX gets only the one, its best case.
             export PLAIT_TLS=all UCX_TLS=${tls/shm/sm},self
             [ "$tls" = shm ] || PLAIT_TLS=^shm
-            for turn in "${!contenders[@]}"; do
-                "$function" "${contenders[(turn + round) % ${#contenders[@]}]}"
-            done
+            "${turns:-take_turns}" "${@:2}"
         done
     done
     unset PLAIT_TLS UCX_TLS
+}
+
+# in_held_rounds DEFAULT_ROUNDS FUNCTION WHO...: for two pinned processes that poll.
+in_held_rounds() {
+    turns=take_held_turns in_rounds "$@"
 }
 
 # query FILTER [JQ ARGUMENT...]: runs a filter of report.jq over the section's figures.
@@ -87,7 +140,8 @@ record_rates() {
     done
 }
 
-PERFTEST_SECONDS=0.06
+# ucx_perftest's last exchanges take a few milliseconds, in which its server mostly sleeps.
+declare -A perftest_seconds=([shm]=0.06 [tcp]=0.15)
 declare -A last_rate
 
 # ucx_perftest takes counts, not times, so each case's count follows from its last rate.
@@ -95,7 +149,7 @@ write_batch() {
     local name
     for name in "${@:2}"; do
         echo "$name ${last_rate[$1 $tls $name]-}"
-    done | awk -F '[: ]' -v seconds="$PERFTEST_SECONDS" '{
+    done | awk -F '[: ]' -v seconds="${perftest_seconds[$tls]}" '{
         n = 3 + ($3 == "" ? 8e6 / ($2 + 4000) : $3 * seconds / ($1 ~ /_lat/ ? 2 : 1))
         printf "%s:%s -t %s -s %s -n %d -w %d\n", $1, $2, $1, $2, n, n / 5 + 1
     }' >"$output/batch"

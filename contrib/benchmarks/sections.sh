@@ -11,7 +11,7 @@ lists_round() {
 }
 
 section_lists() {
-    in_rounds 5 lists_round put get
+    in_held_rounds 6 lists_round put get
     report list contiguous
 }
 
@@ -30,7 +30,7 @@ matching_round() {
 }
 
 section_matching() {
-    in_rounds 7 matching_round 100,000 10
+    in_held_rounds 8 matching_round 100,000 10
     report 100,000 10
 }
 
