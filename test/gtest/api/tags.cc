@@ -312,6 +312,51 @@ TEST_P(matching, a_send_with_no_operation_is_done_at_once_or_does_nothing)
     EXPECT_FALSE(target().probe(0, 0));
 }
 
+/* Short messages have a way of their own on a ring, which only the plainest of them may take. */
+TEST_P(matching, short_messages_of_every_length_meet_every_sort_of_receive)
+{
+    warm_up();
+    for (size_t length = 0; length <= 130; length++) {
+        for (const Options &options :
+             {Options(), Options().polled(), Options().timeout(3600 * second)}) {
+            for (const size_t room : {length + 1, length, length / 2}) {
+                SCOPED_TRACE(testing::Message() << length << " into " << room);
+                const Bytes sent = pattern(length, unsigned(room));
+                const size_t kept = std::min(length, room);
+                Bytes received(length + 2, 0xee);
+                const Op receive = target().recv(Buffer(received).part(0, room), 8, 0xf, options);
+
+                finish(to_target().send(sent, length << 4 | 8));
+
+                ASSERT_EQ(kept < length ? PLAIT_ERR_TRUNCATED : PLAIT_OK, wait(receive));
+                ASSERT_EQ(length << 4 | 8, receive.tag());
+                ASSERT_BYTES(Buffer(sent).part(0, kept),
+                             Buffer(received).part(0, receive.length()));
+                ASSERT_TRUE(all_are(Buffer(received).part(kept, length + 2 - kept), 0xee));
+                ASSERT_FALSE(receive.retract());
+            }
+        }
+    }
+}
+
+TEST_P(matching, a_receive_that_was_passed_over_matches_once)
+{
+    Ops receives;
+    warm_up();
+    for (uint64_t tag = 0; tag < 100; tag++) {
+        receives.push_back(target().recv({}, tag));
+    }
+
+    for (uint64_t turn = 0; turn < 100; turn++) {
+        const uint64_t tag = (turn + 99) % 100;
+
+        finish(to_target().send({}, tag));
+        finish(receives[tag]);
+        finish(to_target().send({}, tag));
+        until([&] { return target().probe(tag); });
+    }
+}
+
 TEST_P(matching, one_receive_serves_any_peer)
 {
     Peer third(path().settings);

@@ -188,10 +188,10 @@ namespace
 {
 
 constexpr Budget budgets[] = {
-    {"sm", "idle_progress", &Scene::idle, 8, 0, 145},
-    {"sm", "expected_message", &Scene::expected_message, 8, 0, 935},
-    {"sm", "unexpected_message", &Scene::unexpected_message, 8, 0, 1190},
-    {"sm", "burst_of_messages", &Scene::burst_of_messages, 1, 0, 22600},
+    {"sm", "idle_progress", &Scene::idle, 8, 0, 115},
+    {"sm", "expected_message", &Scene::expected_message, 8, 0, 765},
+    {"sm", "unexpected_message", &Scene::unexpected_message, 8, 0, 1170},
+    {"sm", "burst_of_messages", &Scene::burst_of_messages, 1, 0, 17700},
     {"sm", "active_message", &Scene::active_message, 8, 0, 770},
     {"sm", "put", &Scene::put, 8, 0, 175},
     {"sm", "fetch_add", &Scene::fetch_add, 8, 0, 265},

@@ -42,13 +42,19 @@ static size_t fill_with_chunks(plait_lane &lane)
     }
 }
 
-/* Reserves more than it commits, or drops the reservation, as the core may. */
+/* As the core may: takes the ready room, reserves more than it commits, or drops the room. */
 static void send_at_random(plait_lane &lane, std::mt19937 &random, std::vector<std::string> &sent)
 {
     size_t least = random() % (PLAIT_UCT_MIN_FRAME + 1) >> random() % 12;
     size_t asked = least + (random() % 4 == 0 ? random() % 100000 : 0);
     size_t most = asked;
-    uint8_t *room = ops().reserve(lane.uct, least, &most);
+    uint8_t *room = lane.uct->ready;
+
+    if (room != nullptr && random() % 3 == 0) {
+        least = most = asked = PLAIT_UCT_SHORT_FRAME;
+    } else {
+        room = ops().reserve(lane.uct, least, &most);
+    }
 
     if (room == nullptr) {
         return;
@@ -66,7 +72,7 @@ static void send_at_random(plait_lane &lane, std::mt19937 &random, std::vector<s
 
 TEST(shm_frames, random_frames_arrive_whole_and_in_order_with_any_budget)
 {
-    for (unsigned budget : {0u, 100u << 10, 1536u << 10}) {
+    for (unsigned budget : {0u, 100u << 10, 1792u << 10}) {
         std::mt19937 random(budget);
         std::vector<std::string> sent;
         host a(budget), b;
@@ -144,6 +150,44 @@ TEST_F(shm_ring, a_small_frame_lies_in_one_line_with_its_header)
     EXPECT_EQ(8u, reinterpret_cast<uintptr_t>(room) % 64);
 }
 
+TEST_F(shm_ring, room_is_ready_until_the_ring_is_full_and_never_after_a_failure)
+{
+    std::vector<std::string> sent{"first"};
+
+    ASSERT_TRUE(out.send(sent[0]));
+    while (out.uct->ready != nullptr && sent.size() <= SHM_CELLS) {
+        sent.push_back(pattern(PLAIT_UCT_SHORT_FRAME, unsigned(sent.size())));
+        sent.back().copy(reinterpret_cast<char *>(out.uct->ready), PLAIT_UCT_SHORT_FRAME);
+        ops().commit(out.uct, PLAIT_UCT_SHORT_FRAME);
+    }
+    EXPECT_EQ(size_t{SHM_CELLS}, sent.size());
+    ASSERT_TRUE(b.until([&] { return in.frames == sent; }));
+
+    ASSERT_TRUE(out.send("again"));
+    EXPECT_NE(nullptr, out.uct->ready);
+    in.close(false);
+    ASSERT_TRUE(a.until([&] { return out.failed(); }));
+    EXPECT_EQ(nullptr, out.uct->ready);
+}
+
+TEST_F(shm_ring, a_stream_widens_its_area_and_an_exchange_does_not)
+{
+    const auto run = [&](bool answered) {
+        for (unsigned number = 0; number < 2000; number++) {
+            ASSERT_TRUE(out.send(pattern(2000, number)));
+            b.poll_rings();
+            ASSERT_EQ(pattern(2000, number), in.frames.back());
+            ASSERT_TRUE(!answered || in.send("answer"));
+            a.poll_rings();
+        }
+    };
+
+    run(true);
+    EXPECT_LT(shared_bytes(), size_t{SHM_WIDE} / 2);
+    run(false);
+    EXPECT_GE(shared_bytes(), size_t{SHM_WIDE} * 3 / 4);
+}
+
 TEST_F(shm_ring, a_refusal_is_followed_by_one_writable_once_there_is_room)
 {
     for (size_t size : {32, 1000, PLAIT_UCT_MIN_FRAME}) {
@@ -190,7 +234,7 @@ TEST(shm_budget, stopped_peers_neither_starve_a_lane_nor_exceed_the_memory_limit
 
 TEST(shm_budget, idle_and_closed_lanes_give_their_space_to_a_busy_one)
 {
-    host a(1 << 20), b;
+    host a, b;
     plait_lane &first = a.connect(b.device);
     plait_lane &second = a.connect(b.device);
     size_t wide = fill_with_chunks(first);

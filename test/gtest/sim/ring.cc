@@ -120,6 +120,7 @@ uint8_t *reserve(plait_uct_lane_t *lane, size_t least, size_t *most)
 {
     Ring &ring = ring_of(lane);
     SIM_CHECK(least <= PLAIT_UCT_MIN_FRAME, "lane %u was asked for %zu bytes", ring.id, least);
+    lane->ready = nullptr;
     if (ring.room() < least || (ring.consumed < ring.frames.size() && dice.one_in(32))) {
         ring.blocked = true;
         ring.release();
@@ -141,7 +142,9 @@ void commit(plait_uct_lane_t *lane, size_t length)
         ring.used += length;
         ring.peer->process->nudge();
     }
-    ring.reservation.clear();
+    const bool keep_ready = ring.room() >= PLAIT_UCT_SHORT_FRAME && !dice.one_in(4);
+    ring.reservation = Bytes(keep_ready ? PLAIT_UCT_SHORT_FRAME : 0, SCRIBBLE);
+    lane->ready = keep_ready ? ring.reservation.data() : nullptr;
 }
 
 const uint8_t *unread(plait_uct_lane_t *lane, size_t *length)
