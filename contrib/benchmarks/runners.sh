@@ -11,59 +11,73 @@ record() {
         "${placement-}" >>"$results"
 }
 
-# Whether the two CPUs now share a cache.
+# Whether the two CPUs are now threads of one core, cores that share a cache, or neither.
 measure_placement() {
-    [ "$("$output/cores" distance "${cpus%,*}" "${cpus#*,}")" -lt 150 ] && echo near || echo far
+    local ns
+    ns=$("$output/distance" "${cpus%,*}" "${cpus#*,}")
+    if ((ns < 35)); then echo twin; elif ((ns < 150)); then echo near; else echo far; fi
+}
+
+# A hypervisor may move a virtual CPU whenever it halts. Linux polls instead of halting for as long
+# as this file is open with a zero in it.
+hold_cores() {
+    local request=/dev/cpu_dma_latency
+    [ -w $request ] || request=/dev/null
+    exec {holder}>$request
+    printf '\0\0\0\0' >&"$holder"
 }
 
 release_cores() {
     exec {holder}>&-
-    sleep 0.05
 }
 
-# Keeps the CPUs where they are, and sets `placement`. A virtual machine's move while they are idle,
-# so it waits a little for the one that the round is due.
-hold_cores() {
-    local draw due=(far near)
-    for ((draw = 1; ; draw++)); do
-        exec {holder}> >(exec "$output/cores" hold "${cpus%,*}" "${cpus#*,}")
-        placement=$(measure_placement)
-        [ "$placement" != "${due[round % 2]}" ] && [ $draw -lt 30 ] || return 0
+# await_placement PLACEMENT: lets the CPUs move until they lie so. Fails if they never do.
+await_placement() {
+    local draw
+    for ((draw = 0; draw < 40; draw++)); do
+        [ "$(measure_placement)" != "$1" ] || return 0
         release_cores
+        sleep 0.03
+        hold_cores
     done
+    return 1
 }
 
 # take_turns FUNCTION WHO...: the first to run changes from round to round, so that none always
-# follows the same one. Sets `moved` if the CPUs did not stay in their placement.
+# follows the same one.
 take_turns() {
     local contenders=("${@:2}") turn
-    moved=
     for turn in "${!contenders[@]}"; do
         "$1" "${contenders[(turn + round) % ${#contenders[@]}]}"
-        if [ -n "${placement-}" ] && [ "$(measure_placement)" != "$placement" ]; then
-            moved=yes
-            return
-        fi
     done
 }
 
-# Likewise, with the same placement for all. A round in which it changes is run again.
-take_held_turns() {
-    local placement holder attempt kept
+# held_turn WHO: runs $function until the CPUs have stayed in the round's placement through it.
+held_turn() {
+    local attempt kept
     kept=$(stat -c %s "$results")
-    for attempt in 1 2 3 4; do
-        hold_cores
-        take_turns "$@"
-        release_cores
-        [ -n "$moved" ] || return 0
+    for attempt in {1..6}; do
+        await_placement "$placement" || continue
+        "$function" "$1"
+        [ "$(measure_placement)" != "$placement" ] || return 0
         truncate -s "$kept" "$results"
     done
-    say "leaving out round $round over $tls: the CPUs moved in each of $attempt attempts"
+    say "leaving $1 out of round $round over $tls: the CPUs moved in each of $attempt attempts"
+}
+
+# Like take_turns, with one placement for all: near and far by turns, where there are both.
+take_held_turns() {
+    local function=$1 due=(far near) placement holder
+    hold_cores
+    placement=${due[round % 2]}
+    await_placement "$placement" || placement=$(measure_placement)
+    take_turns held_turn "${@:2}"
+    release_cores
 }
 
 # in_rounds DEFAULT_ROUNDS FUNCTION WHO...: calls the function for each contender and transport.
 in_rounds() {
-    local count=${rounds:-$1} moved
+    local count=${rounds:-$1}
     for ((round = 1; round <= count; round++)); do
         for tls in ${transports//,/ }; do
             # Plait keeps every transport that it can; UCX gets only the one, its best case.
