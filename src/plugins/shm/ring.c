@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    PREFETCH_AHEAD = 8,      /* cells */
+    PREFETCH_AHEAD = 16,     /* cells */
     PREFETCH_AFTER = 4,      /* frames in a row with no answer */
     PREFETCH_BYTES = 1024,   /* of a frame that has come; the processor follows on from there */
     BATCH = 32,              /* frames in one round: more would outrun posted receives */
@@ -341,6 +341,24 @@ uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most)
     return writer->cells[writer->next % SHM_CELLS].frame;
 }
 
+/* Some processors ignore a prefetch of a line that they share, and take such lines one round trip
+ * at a time unless the stores stand together. */
+static __attribute__((noinline)) void seize_cells(shm_lane_t *lane)
+{
+    shm_writer_t *writer = &lane->writer;
+    uint32_t left = writer->limit - writer->next;
+
+    for (uint32_t ahead = 0; ahead < PREFETCH_AHEAD && ahead < left; ahead++) {
+        volatile uint8_t *frame = writer->cells[(writer->next + ahead) % SHM_CELLS].frame;
+
+        frame[0] = 0;
+        if (writer->two_lines) {
+            frame[SHM_LINE] = 0;
+        }
+    }
+    notify(lane, SHM_WISH_FRAMES);
+}
+
 static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
 {
     shm_writer_t *writer = &lane->writer;
@@ -361,7 +379,11 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
         /* The reader polls only the first. */
         prefetch_to_write(ready + SHM_LINE);
     }
-    notify(lane, SHM_WISH_FRAMES);
+    if (shm_unlikely(number % PREFETCH_AHEAD == 0) && is_streaming(writer)) {
+        seize_cells(lane);
+    } else {
+        notify(lane, SHM_WISH_FRAMES);
+    }
 }
 
 /* The next frame is likely to be like the last, so its lines are taken from the reader at once. A
