@@ -2,6 +2,7 @@ libplait_la_SOURCES += src/base/platform.c src/base/poller.c
 
 libplait_core_la_SOURCES += \
 	src/base/compiler.h \
+	src/base/contest.h \
 	src/base/copy.h \
 	src/base/descriptors.c \
 	src/base/descriptors.h \

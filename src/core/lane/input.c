@@ -33,7 +33,7 @@ static void begin_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header, si
     lane->in.task = task;
     plait_buffer_prefetch(&task->buffer, chunk.offset, length);
     if (task->stage == PLAIT_STAGE_READING) {
-        lane->session->busy->fed = true;
+        lane->session->busy->reading.fed += length;
         plait_session_wake(lane->session);
     }
 }

@@ -3,12 +3,17 @@
  * Which way is faster depends on the caches that the two cores share, and on whether the sender is
  * making progress at all, so the sink uses both. It keeps a little of the front of the data asked
  * for, which the sender copies through the lane. Whenever nothing has come that way, it reads from
- * the back itself. */
+ * the back itself.
+ *
+ * Reading alone is faster still where the sink's cache has the buffer from an earlier message, or
+ * the sender is slow to answer. So the sink keeps timing that too. */
 #include "base/minmax.h"
 #include "core/session/transfer.h"
 
 #define LEAD ((size_t)768 << 10)    /* asked for and not landed; topped up from two thirds */
 #define STEP ((size_t)128 << 10)    /* of one read: less than the sender needs to fill a ring */
+#define STRIDE ((size_t)512 << 10)  /* of one read alone, and about what a round reads so */
+#define TURN ((size_t)4 << 20)      /* of the contest: enough for the lead to matter little */
 #define PATIENCE_NS (50 * PLAIT_US) /* before what was asked for is read too */
 
 plait_lane_t *plait_reading_lane(const plait_session_t *session)
@@ -24,7 +29,7 @@ static plait_range_t last_missing(const plait_task_t *task)
 }
 
 /* Tops up the lead. Returns the oldest task with bytes that were not asked for, or NULL. */
-static plait_task_t *ask_ahead(plait_session_t *session)
+static plait_task_t *ask_ahead(plait_session_t *session, size_t most)
 {
     size_t lead = 0;
 
@@ -33,8 +38,8 @@ static plait_task_t *ask_ahead(plait_session_t *session)
         size_t end = last_missing(task).end;
 
         lead += plait_excess(plait_min(task->offset, end), task->ranges.items[0].start);
-        if (task->offset < end && lead < LEAD / 3 * 2) {
-            size_t length = plait_min(end - task->offset, LEAD - lead);
+        if (task->offset < end && lead < most / 3 * 2) {
+            size_t length = plait_min(end - task->offset, most - lead);
 
             plait_transfer_pull_more(task, task->offset, length);
             task->offset += length;
@@ -47,11 +52,12 @@ static plait_task_t *ask_ahead(plait_session_t *session)
     return NULL;
 }
 
-static void read_back(plait_task_t *task, size_t floor)
+/* Reads the last bytes that are missing from `floor` on. Returns how many it went for. */
+static size_t read_back(plait_task_t *task, size_t floor, size_t most)
 {
     plait_lane_t *lane = plait_reading_lane(task->session);
     plait_range_t last = last_missing(task);
-    size_t offset = plait_max(plait_max(last.start, floor), plait_excess(last.end, STEP));
+    size_t offset = plait_max(plait_max(last.start, floor), plait_excess(last.end, most));
     plait_status_t status = lane != NULL ? PLAIT_OK : PLAIT_ERR_UNSUPPORTED;
 
     for (size_t at = offset; status == PLAIT_OK && at < last.end;) {
@@ -61,7 +67,7 @@ static void read_back(plait_task_t *task, size_t floor)
 
         if (count == 0) {
             plait_transfer_fail(task, plait_buffer_failure(&task->buffer));
-            return;
+            return last.end - offset;
         }
         status = lane->ops->read(lane->uct, task->sink.key, at, iov, count);
         plait_buffer_used(&task->buffer, status == PLAIT_OK ? length : 0);
@@ -69,45 +75,85 @@ static void read_back(plait_task_t *task, size_t floor)
     }
     if (status == PLAIT_OK) {
         lane->counters->bytes_received += last.end - offset;
+        task->session->busy->reading.turn_bytes += last.end - offset;
         plait_transfer_landed(task, offset, last.end - offset);
-        return;
+        return last.end - offset;
     }
     /* Asking the source settles it: if it has withdrawn or died, the record stream says which. */
     if (lane != NULL && status == PLAIT_ERR_UNSUPPORTED) {
         lane->unreadable = true;
     }
     plait_transfer_pull_all(task);
+    return last.end - offset;
+}
+
+static void read_alone(plait_session_t *session)
+{
+    plait_task_t *task;
+
+    for (size_t done = 0; done < STRIDE && (task = ask_ahead(session, 0)) != NULL;) {
+        done += read_back(task, task->offset, STRIDE);
+    }
+}
+
+static unsigned take_in(plait_session_t *session, plait_task_t *oldest, uint64_t now)
+{
+    plait_reading_t *reading = &session->busy->reading;
+    bool alone = plait_contest_says_other(&reading->alone);
+    plait_task_t *unasked = ask_ahead(session, alone ? 0 : LEAD);
+
+    if (reading->fed > 0 || reading->starved_since == 0) {
+        reading->starved_since = now;
+    }
+    if (unasked != NULL) {
+        if (reading->fed == 0 && reading->starved_round != session->worker->round) {
+            plait_records_write(session);
+            if (alone) {
+                read_alone(session);
+            } else {
+                read_back(unasked, unasked->offset, STEP);
+            }
+        }
+        reading->starved_round = session->worker->round;
+        return 1;
+    }
+    if (now - reading->starved_since >= PATIENCE_NS) {
+        read_back(oldest, 0, STEP);
+        return 1;
+    }
+    plait_worker_timer(session->worker, &session->busy->pace, reading->starved_since + PATIENCE_NS);
+    return 0;
+}
+
+/* A turn costs the time in which there was something to take in. */
+static void keep_time(plait_reading_t *reading, uint64_t now)
+{
+    reading->turn_ns += now - reading->timed_to;
+    reading->timed_to = now;
+    reading->turn_bytes += reading->fed;
+    reading->fed = 0;
+    if (reading->turn_bytes >= TURN) {
+        plait_contest_score(&reading->alone, reading->turn_ns * 1000 / reading->turn_bytes);
+        reading->turn_ns = reading->turn_bytes = 0;
+    }
 }
 
 unsigned plait_reading_run(plait_session_t *session)
 {
-    plait_task_t *oldest = plait_task_first(plait_stage_list(session, PLAIT_STAGE_READING));
-    bool fed = session->busy->fed;
+    plait_list_t *tasks = plait_stage_list(session, PLAIT_STAGE_READING);
+    plait_reading_t *reading = &session->busy->reading;
+    unsigned work = 0;
 
-    session->busy->fed = false;
-    if (oldest == NULL) {
-        session->busy->starved_since = 0;
-        return 0;
-    }
-    plait_task_t *unasked = ask_ahead(session);
-    uint64_t now = plait_clock();
+    if (!plait_list_empty(tasks)) {
+        uint64_t now = plait_clock();
 
-    if (fed || session->busy->starved_since == 0) {
-        session->busy->starved_since = now;
+        reading->timed_to = reading->timed_to != 0 ? reading->timed_to : now;
+        work = take_in(session, plait_task_first(tasks), now);
+        keep_time(reading, now);
     }
-    if (unasked != NULL) {
-        if (!fed && session->busy->starved_round != session->worker->round) {
-            plait_records_write(session);
-            read_back(unasked, unasked->offset);
-        }
-        session->busy->starved_round = session->worker->round;
-        return 1;
+    if (plait_list_empty(tasks) && reading->timed_to != 0) {
+        keep_time(reading, plait_clock());
+        reading->timed_to = reading->starved_since = 0;
     }
-    if (now - session->busy->starved_since >= PATIENCE_NS) {
-        read_back(oldest, 0);
-        return 1;
-    }
-    plait_worker_timer(session->worker, &session->busy->pace,
-                       session->busy->starved_since + PATIENCE_NS);
-    return 0;
+    return work;
 }

@@ -5,6 +5,7 @@
 #ifndef PLAIT_CORE_SESSION_H
 #define PLAIT_CORE_SESSION_H
 
+#include "base/contest.h"
 #include "core/lane/map.h"
 #include "core/message/credit.h"
 #include "core/session/records.h"
@@ -62,15 +63,24 @@ typedef struct plait_slot {
     plait_counters_t counters;
 } plait_slot_t;
 
+/* How a session takes in buffers that it can also read directly; see reading.c. */
+typedef struct plait_reading {
+    size_t fed; /* bytes that have come through the lane since it was last served */
+    uint64_t starved_since;
+    uint64_t starved_round;
+    uint64_t timed_to; /* zero while there is nothing to take in */
+    uint64_t turn_ns;
+    size_t turn_bytes;
+    plait_contest_t alone;
+} plait_reading_t;
+
 /* What a session needs only while it has tasks or letters under way. An idle one shares its
  * worker's, which stays empty. */
 typedef struct plait_busy {
     plait_list_t tasks[PLAIT_SESSION_STAGES - 1]; /* of each stage after the queue */
     plait_session_t *session;
     plait_timer_t pace; /* serves it again when no lane event will */
-    bool fed;           /* a chunk has landed in a reading sink since it was last served */
-    uint64_t starved_since;
-    uint64_t starved_round;
+    plait_reading_t reading;
 
     struct plait_letter *assembly; /* what MORE records belong to, or NULL to drop them */
     size_t assembly_left;

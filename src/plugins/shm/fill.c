@@ -11,12 +11,6 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-enum {
-    LEAST_PERIOD = 8, /* frames between two trials */
-    MOST_PERIOD = 512,
-    MOST_VOTES = 2 /* so one disturbed trial changes nothing */
-};
-
 static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -88,31 +82,20 @@ static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned
     return (shm_clock() - start) * 1000 / length;
 }
 
-/* Streaming has to win by half as much again, since it also sends the reader to memory. Trials cost
- * time themselves, so they grow rare while they agree. */
-static void judge(shm_writer_t *writer, uint64_t streaming_cost)
-{
-    int vote = streaming_cost * 3 < writer->plain_cost * 2 ? 1 : -1;
-    bool agreed = writer->votes == (vote > 0 ? MOST_VOTES : 1 - MOST_VOTES);
-
-    writer->fills = 0;
-    writer->votes += agreed ? 0 : vote;
-    writer->period = !agreed                        ? LEAST_PERIOD
-                     : writer->period < MOST_PERIOD ? 2 * writer->period
-                                                    : MOST_PERIOD;
-}
-
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
 {
-    shm_writer_t *writer = &shm_lane_of(base)->writer;
+    plait_contest_t *contest = &shm_lane_of(base)->writer.past_cache;
+    bool streams = plait_contest_says_other(contest);
+    uint64_t cost = 0;
 
-    if (writer->fills < writer->period) {
-        writer->fills++;
-        (shm_fills_past_cache(writer) ? copy_streaming : copy_plainly)(to, iov, count);
-    } else if (writer->fills++ == writer->period) {
-        writer->plain_cost = time_copy(copy_plainly, to, iov, count);
+    if (!plait_contest_is_trial(contest)) {
+        (streams ? copy_streaming : copy_plainly)(to, iov, count);
+    } else if (streams) {
+        /* It has to win by half as much again, since it also sends the reader to memory. */
+        cost = time_copy(copy_streaming, to, iov, count) * 3 / 2;
     } else {
-        judge(writer, time_copy(copy_streaming, to, iov, count));
+        cost = time_copy(copy_plainly, to, iov, count);
     }
+    plait_contest_score(contest, cost);
 }
 #endif

@@ -2,6 +2,7 @@
 #ifndef PLAIT_SHM_SHM_H
 #define PLAIT_SHM_SHM_H
 
+#include "base/contest.h"
 #include "layout.h"
 
 #include <plait/uct.h>
@@ -59,11 +60,8 @@ typedef struct shm_writer {
     uint32_t end;      /* of the newest extent, in bytes */
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
-    uint16_t fills;    /* since the last trial */
-    uint16_t period;
-    int votes;           /* of recent trials, for going past the cache */
-    uint64_t plain_cost; /* of the last trial's copy through it */
-    bool used;           /* since idle areas were last looked for */
+    plait_contest_t past_cache;
+    bool used; /* since idle areas were last looked for */
     bool returning;
     uint32_t returned; /* the next frame for `unread` */
     shm_extent_t extents[SHM_CELLS];
@@ -133,7 +131,7 @@ static inline uint64_t shm_clock(void)
 
 static inline bool shm_fills_past_cache(const shm_writer_t *writer)
 {
-    return writer->votes > 0;
+    return plait_contest_other_leads(&writer->past_cache);
 }
 
 static inline bool shm_has_frame(const shm_lane_t *lane)
