@@ -27,6 +27,7 @@ extern "C" {
 #define PLAIT_UCT_SHORT_FRAME 120 /* what a lane's `ready` room holds */
 #define PLAIT_UCT_LEAST_FILL 3072 /* a shorter payload is copied without `fill` */
 #define PLAIT_UCT_MAX_IOV 256
+#define PLAIT_UCT_MAX_FETCHES 8 /* in one `read`, with PLAIT_UCT_MAX_IOV entries in all */
 #define PLAIT_UCT_FOREVER UINT64_MAX
 
 typedef struct plait_uct_host plait_uct_host_t;
@@ -121,6 +122,14 @@ typedef struct plait_uct_memory {
     const uint32_t *live; /* of attached memory: zero, by an atomic load, once it is released */
     uint8_t key[PLAIT_UCT_KEY_SIZE];
 } plait_uct_memory_t;
+
+/* Bytes of an exposed buffer, from `offset` on, and where they go. */
+typedef struct plait_uct_fetch {
+    const uint8_t *key;
+    size_t offset;
+    const struct iovec *iov;
+    unsigned count;
+} plait_uct_fetch_t;
 
 /* What the peer's kernel or NIC has answered, whatever its process is doing. */
 typedef struct plait_uct_health {
@@ -241,14 +250,14 @@ typedef struct plait_uct_ops {
      * spoil what lies after the payload in that room. */
     void (*fill)(plait_uct_lane_t *lane, uint8_t *to, const struct iovec *iov, unsigned count);
 
-    /* Optional: reading a peer's buffer. `expose` opens one until `withdraw`. `read` fills `iov`
-     * from it before returning. It gives PLAIT_ERR_WITHDRAWN unless the buffer was still exposed
+    /* Optional: reading a peer's buffer. `expose` opens one until `withdraw`. `read` does the
+     * fetches before returning. It gives PLAIT_ERR_WITHDRAWN unless each buffer was still exposed
      * when the read ended, and PLAIT_ERR_UNSUPPORTED if this lane will never be able to read. */
     plait_status_t (*expose)(plait_uct_iface_t *iface, const void *address, size_t length,
                              plait_uct_memory_t **memory);
     void (*withdraw)(plait_uct_iface_t *iface, plait_uct_memory_t *memory);
-    plait_status_t (*read)(plait_uct_lane_t *lane, const uint8_t key[PLAIT_UCT_KEY_SIZE],
-                           size_t offset, const struct iovec *iov, unsigned count);
+    plait_status_t (*read)(plait_uct_lane_t *lane, const plait_uct_fetch_t *fetches,
+                           unsigned count);
 
     /* Optional: memory that peers on this host can map. Any thread may call these. `allocate` maps
      * zeroed memory, at `fixed` unless NULL (PLAIT_ERR_IN_USE if taken), and never reuses its

@@ -12,7 +12,7 @@
 
 #define LEAD ((size_t)768 << 10)    /* asked for and not landed; topped up from two thirds */
 #define STEP ((size_t)128 << 10)    /* of one read: less than the sender needs to fill a ring */
-#define STRIDE ((size_t)512 << 10)  /* of one read alone, and about what a round reads so */
+#define STRIDE ((size_t)512 << 10)  /* of one read alone */
 #define TURN ((size_t)4 << 20)      /* of the contest: enough for the lead to matter little */
 #define PATIENCE_NS (50 * PLAIT_US) /* before what was asked for is read too */
 
@@ -52,47 +52,99 @@ static plait_task_t *ask_ahead(plait_session_t *session, size_t most)
     return NULL;
 }
 
-/* Reads the last bytes that are missing from `floor` on. Returns how many it went for. */
-static size_t read_back(plait_task_t *task, size_t floor, size_t most)
+/* The last bytes that a task lacks, or of those only the ones that were not asked for. */
+static plait_range_t back_of(const plait_task_t *task, bool asked_too)
+{
+    plait_range_t last = last_missing(task);
+
+    last.start = asked_too ? last.start : plait_min(plait_max(last.start, task->offset), last.end);
+    return last;
+}
+
+static void land(plait_lane_t *lane, plait_task_t *task, size_t offset, size_t length)
+{
+    lane->counters->bytes_received += length;
+    task->session->busy->reading.turn_bytes += length;
+    plait_transfer_landed(task, offset, length);
+}
+
+static void read_back(plait_task_t *task, bool asked_too, size_t most)
 {
     plait_lane_t *lane = plait_reading_lane(task->session);
-    plait_range_t last = last_missing(task);
-    size_t offset = plait_max(plait_max(last.start, floor), plait_excess(last.end, most));
+    plait_range_t back = back_of(task, asked_too);
     plait_status_t status = lane != NULL ? PLAIT_OK : PLAIT_ERR_UNSUPPORTED;
 
-    for (size_t at = offset; status == PLAIT_OK && at < last.end;) {
+    back.start = plait_max(back.start, plait_excess(back.end, most));
+    for (size_t at = back.start; status == PLAIT_OK && at < back.end;) {
         struct iovec iov[PLAIT_UCT_MAX_IOV];
-        size_t length = last.end - at;
+        size_t length = back.end - at;
         unsigned count = plait_buffer_room(&task->buffer, at, &length, iov, PLAIT_UCT_MAX_IOV);
 
         if (count == 0) {
             plait_transfer_fail(task, plait_buffer_failure(&task->buffer));
-            return last.end - offset;
+            return;
         }
-        status = lane->ops->read(lane->uct, task->sink.key, at, iov, count);
+        status = lane->ops->read(lane->uct, &(plait_uct_fetch_t){task->sink.key, at, iov, count}, 1);
         plait_buffer_used(&task->buffer, status == PLAIT_OK ? length : 0);
         at += length;
     }
     if (status == PLAIT_OK) {
-        lane->counters->bytes_received += last.end - offset;
-        task->session->busy->reading.turn_bytes += last.end - offset;
-        plait_transfer_landed(task, offset, last.end - offset);
-        return last.end - offset;
+        land(lane, task, back.start, back.end - back.start);
+        return;
     }
     /* Asking the source settles it: if it has withdrawn or died, the record stream says which. */
     if (lane != NULL && status == PLAIT_ERR_UNSUPPORTED) {
         lane->unreadable = true;
     }
     plait_transfer_pull_all(task);
-    return last.end - offset;
 }
 
-static void read_alone(plait_session_t *session)
+/* Reads for a task and those after it in one call, which costs each about a sixth less. False if
+ * they do not lend themselves to that, or if it failed for any of them. */
+static bool read_together(plait_task_t *first, bool asked_too)
 {
-    plait_task_t *task;
+    plait_session_t *session = first->session;
+    const plait_list_t *end = plait_stage_list(session, PLAIT_STAGE_READING);
+    plait_lane_t *lane = plait_reading_lane(session);
+    plait_uct_fetch_t fetches[PLAIT_UCT_MAX_FETCHES];
+    struct iovec rooms[PLAIT_UCT_MAX_FETCHES];
+    uint64_t ids[PLAIT_UCT_MAX_FETCHES];
+    unsigned count = 0;
+    size_t left = STRIDE;
 
-    for (size_t done = 0; done < STRIDE && (task = ask_ahead(session, 0)) != NULL;) {
-        done += read_back(task, task->offset, STRIDE);
+    for (plait_list_t *link = &first->call.link; link != end && count < PLAIT_UCT_MAX_FETCHES;
+         link = link->next) {
+        plait_task_t *task = plait_task_at(link);
+        plait_range_t back = back_of(task, asked_too);
+        size_t length = back.end - back.start;
+
+        if (length == 0 || length > left || task->buffer.layout != PLAIT_LAYOUT_BYTES) {
+            break;
+        }
+        left -= length;
+        ids[count] = task->id;
+        rooms[count] = (struct iovec){task->buffer.bytes + back.start, length};
+        fetches[count] = (plait_uct_fetch_t){task->sink.key, back.start, &rooms[count], 1};
+        count++;
+    }
+    if (count < 2 || lane == NULL || lane->ops->read(lane->uct, fetches, count) != PLAIT_OK) {
+        return false;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        /* The end of one may have ended the session. */
+        plait_task_t *task = plait_task_find(session, ids[i]);
+
+        if (task != NULL) {
+            land(lane, task, fetches[i].offset, rooms[i].iov_len);
+        }
+    }
+    return true;
+}
+
+static void read_alone(plait_task_t *task, bool asked_too)
+{
+    if (!read_together(task, asked_too)) {
+        read_back(task, asked_too, asked_too ? STEP : STRIDE);
     }
 }
 
@@ -109,16 +161,16 @@ static unsigned take_in(plait_session_t *session, plait_task_t *oldest, uint64_t
         if (reading->fed == 0 && reading->starved_round != session->worker->round) {
             plait_records_write(session);
             if (alone) {
-                read_alone(session);
+                read_alone(unasked, false);
             } else {
-                read_back(unasked, unasked->offset, STEP);
+                read_back(unasked, false, STEP);
             }
         }
         reading->starved_round = session->worker->round;
         return 1;
     }
     if (now - reading->starved_since >= PATIENCE_NS) {
-        read_back(oldest, 0, STEP);
+        read_alone(oldest, true);
         return 1;
     }
     plait_worker_timer(session->worker, &session->busy->pace, reading->starved_since + PATIENCE_NS);

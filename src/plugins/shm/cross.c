@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    BLOCK = 512, /* bytes */
+    BLOCK_TOKENS = BLOCK / sizeof(uint64_t)
+};
+
 typedef struct cross_key {
     uint8_t *buffer;
     size_t length;
@@ -18,33 +23,58 @@ typedef struct cross_key {
 
 typedef struct shm_exposure {
     plait_uct_memory_t base;
-    uint64_t token; /* odd, or zero once withdrawn */
+    uint64_t *token; /* odd, or zero once withdrawn */
     struct shm_exposure *next_spare;
 } shm_exposure_t;
 
+/* The kernel charges for each range that it reads, so tokens lie together, in an aligned block that
+ * cannot straddle a page. */
+typedef struct shm_shelf {
+    _Alignas(BLOCK) uint64_t tokens[BLOCK_TOKENS];
+    shm_exposure_t exposures[BLOCK_TOKENS];
+    struct shm_shelf *next;
+} shm_shelf_t;
+
 _Static_assert(sizeof(cross_key_t) <= PLAIT_UCT_KEY_SIZE, "the key fits");
+
+static bool add_shelf(shm_iface_t *iface)
+{
+    shm_shelf_t *shelf = aligned_alloc(BLOCK, sizeof(*shelf));
+
+    if (shelf == NULL) {
+        return false;
+    }
+
+    *shelf = (shm_shelf_t){.next = iface->shelves};
+    iface->shelves = shelf;
+    for (size_t i = BLOCK_TOKENS; i-- > 0;) {
+        shelf->exposures[i].token = &shelf->tokens[i];
+        shelf->exposures[i].next_spare = iface->spare_exposures;
+        iface->spare_exposures = &shelf->exposures[i];
+    }
+    return true;
+}
 
 plait_status_t shm_expose(plait_uct_iface_t *base, const void *address, size_t length,
                           plait_uct_memory_t **memory)
 {
     shm_iface_t *iface = shm_iface_of(base);
-    shm_exposure_t *exposure = iface->spare_exposures;
     cross_key_t key = {.buffer = (uint8_t *)address, .length = length};
+    shm_exposure_t *exposure;
 
     if (!base->host->settings[SHM_SETTING_CROSS_READ].number) {
         return PLAIT_ERR_UNSUPPORTED;
     }
-
-    if (exposure != NULL) {
-        iface->spare_exposures = exposure->next_spare;
-    } else if ((exposure = calloc(1, sizeof(*exposure))) == NULL) {
+    if (iface->spare_exposures == NULL && !add_shelf(iface)) {
         return PLAIT_ERR_NO_MEMORY;
     }
 
+    exposure = iface->spare_exposures;
+    iface->spare_exposures = exposure->next_spare;
     iface->next_token += 2;
     key.token = iface->next_token | 1;
-    key.token_address = &exposure->token;
-    exposure->token = key.token;
+    key.token_address = exposure->token;
+    *exposure->token = key.token;
     exposure->base.address = key.buffer;
     memcpy(exposure->base.key, &key, sizeof(key));
     *memory = &exposure->base;
@@ -57,7 +87,7 @@ void shm_withdraw(plait_uct_iface_t *base, plait_uct_memory_t *memory)
     shm_exposure_t *exposure = (shm_exposure_t *)memory;
 
     /* The token must be gone before the caller's next store to the buffer is visible. */
-    __atomic_store_n(&exposure->token, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(exposure->token, 0, __ATOMIC_RELAXED);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     exposure->next_spare = iface->spare_exposures;
     iface->spare_exposures = exposure;
@@ -65,11 +95,11 @@ void shm_withdraw(plait_uct_iface_t *base, plait_uct_memory_t *memory)
 
 void shm_free_exposures(shm_iface_t *iface)
 {
-    while (iface->spare_exposures != NULL) {
-        shm_exposure_t *exposure = iface->spare_exposures;
+    while (iface->shelves != NULL) {
+        shm_shelf_t *shelf = iface->shelves;
 
-        iface->spare_exposures = exposure->next_spare;
-        free(exposure);
+        iface->shelves = shelf->next;
+        free(shelf);
     }
 }
 
@@ -85,64 +115,124 @@ static struct iovec *advance(struct iovec *iov, const struct iovec *end, size_t 
     return iov;
 }
 
-/* One call stops at 2 GiB or at a bad page. Both vectors hold `length` bytes. */
-static bool read_all(pid_t pid, struct iovec *local, size_t local_count, struct iovec *remote,
-                     size_t remote_count, size_t length)
+/* The two vectors of one system call, which hold `length` bytes each. */
+typedef struct cross_call {
+    struct iovec local[PLAIT_UCT_MAX_IOV + PLAIT_UCT_MAX_FETCHES];
+    struct iovec remote[2 * PLAIT_UCT_MAX_FETCHES];
+    size_t local_count;
+    size_t remote_count;
+    size_t length;
+} cross_call_t;
+
+/* One call stops at 2 GiB or at a bad page. */
+static bool read_all(pid_t pid, cross_call_t *call)
 {
-    const struct iovec *local_end = local + local_count;
-    const struct iovec *remote_end = remote + remote_count;
+    struct iovec *local = call->local;
+    struct iovec *remote = call->remote;
+    const struct iovec *local_end = local + call->local_count;
+    const struct iovec *remote_end = remote + call->remote_count;
 
     for (;;) {
         ssize_t done = process_vm_readv(pid, local, (size_t)(local_end - local), remote,
                                         (size_t)(remote_end - remote), 0);
 
-        if (done <= 0 || (size_t)done == length) {
+        if (done <= 0 || (size_t)done == call->length) {
             return done > 0;
         }
 
-        length -= (size_t)done;
+        call->length -= (size_t)done;
         local = advance(local, local_end, (size_t)done);
         remote = advance(remote, remote_end, (size_t)done);
     }
 }
 
-plait_status_t shm_read(plait_uct_lane_t *base, const uint8_t key[PLAIT_UCT_KEY_SIZE],
-                        size_t offset, const struct iovec *iov, unsigned count)
+/* False if the key does not cover the fetch. */
+static bool add_fetch(cross_call_t *call, const plait_uct_fetch_t *fetch, const cross_key_t *key)
+{
+    size_t length = 0;
+
+    if (fetch->count > PLAIT_UCT_MAX_IOV - call->local_count || fetch->offset > key->length ||
+        key->token == 0 || (uintptr_t)key->token_address % sizeof(uint64_t) != 0) {
+        return false;
+    }
+    for (unsigned i = 0; i < fetch->count; i++) {
+        call->local[call->local_count++] = fetch->iov[i];
+        length += fetch->iov[i].iov_len;
+    }
+    call->remote[call->remote_count++] = (struct iovec){key->buffer + fetch->offset, length};
+    call->length += length;
+    return length <= key->length - fetch->offset;
+}
+
+static size_t place_of(const cross_key_t *key)
+{
+    return (uintptr_t)key->token_address % BLOCK / sizeof(uint64_t);
+}
+
+static bool share_a_block(const cross_key_t *one, const cross_key_t *other)
+{
+    return ((uintptr_t)one->token_address ^ (uintptr_t)other->token_address) < BLOCK;
+}
+
+/* Makes the call, with the tokens last: one range for each run of keys that share a block. */
+static plait_status_t read_and_check(pid_t pid, cross_call_t *call, const cross_key_t *keys,
+                                     unsigned count)
+{
+    uint64_t blocks[PLAIT_UCT_MAX_FETCHES][BLOCK_TOKENS];
+    uint64_t *seen[PLAIT_UCT_MAX_FETCHES];
+
+    for (unsigned first = 0, i = 0; first < count; first = i) {
+        const cross_key_t *low = &keys[first];
+        size_t high = 0;
+
+        for (; i < count && share_a_block(&keys[first], &keys[i]); i++) {
+            low = place_of(&keys[i]) < place_of(low) ? &keys[i] : low;
+            high = place_of(&keys[i]) > high ? place_of(&keys[i]) : high;
+            seen[i] = &blocks[first][place_of(&keys[i])];
+        }
+        size_t length = (high + 1 - place_of(low)) * sizeof(uint64_t);
+
+        call->local[call->local_count++] = (struct iovec){&blocks[first][place_of(low)], length};
+        call->remote[call->remote_count++] = (struct iovec){low->token_address, length};
+        call->length += length;
+    }
+    if (!read_all(pid, call)) {
+        return PLAIT_ERR_UNSUPPORTED;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        if (*seen[i] != keys[i].token) {
+            return PLAIT_ERR_WITHDRAWN;
+        }
+    }
+    return PLAIT_OK;
+}
+
+plait_status_t shm_read(plait_uct_lane_t *base, const plait_uct_fetch_t *fetches, unsigned count)
 {
     shm_lane_t *lane = shm_lane_of(base);
-    struct iovec local[PLAIT_UCT_MAX_IOV + 1];
-    struct iovec remote[2];
-    cross_key_t source;
-    uint64_t token = 0;
-    size_t length = 0;
+    cross_key_t keys[PLAIT_UCT_MAX_FETCHES];
+    cross_call_t call;
+    plait_status_t status;
 
     if (lane->peer_pid == 0) {
         return PLAIT_ERR_UNSUPPORTED;
     }
 
-    memcpy(&source, key, sizeof(source));
-    if (count > PLAIT_UCT_MAX_IOV || offset > source.length || source.token == 0) {
-        return PLAIT_ERR_PROTOCOL;
-    }
+    call.local_count = call.remote_count = call.length = 0;
     for (unsigned i = 0; i < count; i++) {
-        local[i] = iov[i];
-        length += iov[i].iov_len;
+        memcpy(&keys[i], fetches[i].key, sizeof(keys[i]));
+        if (!add_fetch(&call, &fetches[i], &keys[i])) {
+            return PLAIT_ERR_PROTOCOL;
+        }
     }
-    if (length > source.length - offset) {
-        return PLAIT_ERR_PROTOCOL;
-    }
-
-    local[count] = (struct iovec){&token, sizeof(token)};
-    remote[0] = (struct iovec){source.buffer + offset, length};
-    remote[1] = (struct iovec){source.token_address, sizeof(token)};
-    if (read_all(lane->peer_pid, local, count + 1, remote, 2, length + sizeof(token))) {
-        return token == source.token ? PLAIT_OK : PLAIT_ERR_WITHDRAWN;
+    status = read_and_check(lane->peer_pid, &call, keys, count);
+    if (status != PLAIT_ERR_UNSUPPORTED) {
+        return status;
     }
 
     /* A withdrawn buffer may have been unmapped too. */
-    if (errno == EFAULT &&
-        (!read_all(lane->peer_pid, &local[count], 1, &remote[1], 1, remote[1].iov_len) ||
-         token != source.token)) {
+    call.local_count = call.remote_count = call.length = 0;
+    if (errno == EFAULT && read_and_check(lane->peer_pid, &call, keys, count) != PLAIT_OK) {
         return PLAIT_ERR_WITHDRAWN;
     }
 

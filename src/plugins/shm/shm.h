@@ -106,6 +106,7 @@ typedef struct shm_iface {
     size_t budget; /* what is left for widening data areas */
     uint64_t reclaim_at;
 
+    struct shm_shelf *shelves;
     struct shm_exposure *spare_exposures;
     uint64_t next_token;
 } shm_iface_t;
@@ -192,8 +193,7 @@ plait_status_t shm_expose(plait_uct_iface_t *base, const void *address, size_t l
                           plait_uct_memory_t **memory);
 void shm_withdraw(plait_uct_iface_t *base, plait_uct_memory_t *memory);
 void shm_free_exposures(shm_iface_t *iface);
-plait_status_t shm_read(plait_uct_lane_t *base, const uint8_t key[PLAIT_UCT_KEY_SIZE],
-                        size_t offset, const struct iovec *iov, unsigned count);
+plait_status_t shm_read(plait_uct_lane_t *base, const plait_uct_fetch_t *fetches, unsigned count);
 
 /* region.c */
 plait_status_t shm_allocate(void *fixed, size_t length, plait_uct_memory_t **memory,

@@ -391,12 +391,11 @@ void Lane::set_operations(plait_uct_ops_t &ops)
         ops.unread = [](plait_uct_lane_t *lane, size_t *length) { return of(lane).unread(length); };
     }
     if (ops.read != nullptr) {
-        ops.read = [](plait_uct_lane_t *base, const uint8_t *key, size_t offset, const iovec *iov,
-                      unsigned count) {
+        ops.read = [](plait_uct_lane_t *base, const plait_uct_fetch_t *fetches, unsigned count) {
             Lane &lane = of(base);
 
             lane.event();
-            return lane.real != nullptr ? lane.ops.read(lane.real, key, offset, iov, count)
+            return lane.real != nullptr ? lane.ops.read(lane.real, fetches, count)
                                         : PLAIT_ERR_UNSUPPORTED;
         };
     }

@@ -51,7 +51,8 @@ protected:
         iovec iov[] = {{copy.data(), length / 3},
                        {nullptr, 0},
                        {copy.data() + length / 3, length - length / 3}};
-        return ops().read(lane.uct, from.bytes, offset, iov, 3);
+        const plait_uct_fetch_t fetch{from.bytes, offset, iov, 3};
+        return ops().read(lane.uct, &fetch, 1);
     }
 
     std::string source = pattern(100000, 7);
@@ -81,6 +82,39 @@ TEST_F(shm_read, a_withdrawn_key_stays_dead_when_its_record_is_reused)
     EXPECT_EQ(record, exposed);
     EXPECT_EQ(PLAIT_ERR_WITHDRAWN, read(in, old, 0, 100));
     EXPECT_EQ(PLAIT_OK, read(in, fresh, 0, 100));
+}
+
+TEST_F(shm_read, several_fetches_succeed_only_while_every_buffer_is_exposed)
+{
+    /* Out of order, and with tokens both near each other and far apart. */
+    const size_t chosen[PLAIT_UCT_MAX_FETCHES] = {5, 0, 63, 64, 199, 7, 130, 129};
+    std::vector<plait_uct_memory_t *> buffers(200);
+    std::vector<key> keys;
+    iovec rooms[PLAIT_UCT_MAX_FETCHES];
+    plait_uct_fetch_t fetches[PLAIT_UCT_MAX_FETCHES];
+    std::string expected;
+
+    for (size_t i = 0; i < buffers.size(); i++) {
+        ASSERT_EQ(PLAIT_OK, ops().expose(a.iface, &source[100 * i], 100, &buffers[i]));
+        keys.emplace_back(buffers[i]);
+    }
+    copy.assign(size_t(90) * PLAIT_UCT_MAX_FETCHES, '-');
+    for (size_t i = 0; i < PLAIT_UCT_MAX_FETCHES; i++) {
+        rooms[i] = {&copy[90 * i], 90};
+        fetches[i] = {keys[chosen[i]].bytes, i, &rooms[i], 1};
+        expected += source.substr(100 * chosen[i] + i, 90);
+    }
+    for (size_t gone : chosen) {
+        EXPECT_EQ(PLAIT_OK, ops().read(in.uct, fetches, PLAIT_UCT_MAX_FETCHES));
+        EXPECT_EQ(expected, copy);
+        ops().withdraw(a.iface, buffers[gone]);
+        EXPECT_EQ(PLAIT_ERR_WITHDRAWN, ops().read(in.uct, fetches, PLAIT_UCT_MAX_FETCHES)) << gone;
+        ASSERT_EQ(PLAIT_OK, ops().expose(a.iface, &source[100 * gone], 100, &buffers[gone]));
+        keys[gone] = key(buffers[gone]);
+    }
+    for (plait_uct_memory_t *buffer : buffers) {
+        ops().withdraw(a.iface, buffer);
+    }
 }
 
 TEST_F(shm_read, a_read_that_is_cut_short_never_succeeds)
@@ -139,7 +173,9 @@ TEST_F(slow_shm_read, goes_on_past_the_limit_of_one_call)
     std::vector<iovec> iov(length / piece, {copy.data(), piece});
 
     large[length - 1] = 'z';
-    EXPECT_EQ(PLAIT_OK, ops().read(in.uct, expose(large, length).bytes, 0, iov.data(), 160));
+    const key from = expose(large, length);
+    const plait_uct_fetch_t fetch{from.bytes, 0, iov.data(), 160};
+    EXPECT_EQ(PLAIT_OK, ops().read(in.uct, &fetch, 1));
     EXPECT_EQ('z', copy.back());
     munmap(large, length);
 }

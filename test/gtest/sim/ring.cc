@@ -184,10 +184,9 @@ void retire(plait_uct_memory_t *base)
 }
 
 /* As with process_vm_readv, the bytes are copied before it is known whether they count. */
-plait_status_t read(plait_uct_lane_t *lane, const uint8_t *key, size_t offset, const iovec *iov,
-                    unsigned count)
+plait_status_t fetch_one(const Ring &ring, const plait_uct_fetch_t &fetch)
 {
-    const Ring &ring = ring_of(lane);
+    auto [key, offset, iov, count] = fetch;
     const Memory &memory = find_memory(key);
     if (!network.rings_can_read || memory.owner->killed) {
         return PLAIT_ERR_UNSUPPORTED;
@@ -204,6 +203,19 @@ plait_status_t read(plait_uct_lane_t *lane, const uint8_t *key, size_t offset, c
         }
     }
     return valid ? PLAIT_OK : PLAIT_ERR_WITHDRAWN;
+}
+
+plait_status_t read(plait_uct_lane_t *lane, const plait_uct_fetch_t *fetches, unsigned count)
+{
+    plait_status_t status = PLAIT_OK;
+
+    SIM_CHECK(count > 0 && count <= PLAIT_UCT_MAX_FETCHES, "a read of too many or too few");
+    for (unsigned i = 0; i < count; i++) {
+        const plait_status_t result = fetch_one(ring_of(lane), fetches[i]);
+
+        status = result != PLAIT_OK ? result : status;
+    }
+    return status;
 }
 
 plait_status_t expose(plait_uct_iface_t *iface, const void *address, size_t length,
