@@ -15,7 +15,7 @@ record() {
 measure_placement() {
     local ns
     ns=$("$output/distance" "${cpus%,*}" "${cpus#*,}")
-    if ((ns < 35)); then echo twin; elif ((ns < 150)); then echo near; else echo far; fi
+    if ((ns < 35)); then echo twin; elif ((ns < 190)); then echo near; else echo far; fi
 }
 
 # A hypervisor may move a virtual CPU whenever it halts. Linux polls instead of halting for as long

@@ -84,7 +84,8 @@ static void read_back(plait_task_t *task, bool asked_too, size_t most)
             plait_transfer_fail(task, plait_buffer_failure(&task->buffer));
             return;
         }
-        status = lane->ops->read(lane->uct, &(plait_uct_fetch_t){task->sink.key, at, iov, count}, 1);
+        status =
+            lane->ops->read(lane->uct, &(plait_uct_fetch_t){task->sink.key, at, iov, count}, 1);
         plait_buffer_used(&task->buffer, status == PLAIT_OK ? length : 0);
         at += length;
     }

@@ -5,6 +5,7 @@
 
 enum {
     PREFETCH_AHEAD = 16,     /* cells */
+    READ_AHEAD = 4,          /* cells, while frames wait */
     PREFETCH_AFTER = 4,      /* frames in a row with no answer */
     PREFETCH_BYTES = 1024,   /* of a frame that has come; the processor follows on from there */
     BATCH = 32,              /* frames in one round: more would outrun posted receives */
@@ -193,6 +194,7 @@ unsigned shm_ring_receive(shm_lane_t *lane)
             catch_up(reader);
             break;
         }
+        __builtin_prefetch(&reader->cells[(reader->next + READ_AHEAD) % SHM_CELLS]);
     } while (reader->next % BATCH != 0 && reader->held < RETURN_AFTER);
     return_space(lane);
     return reader->next - first;

@@ -69,6 +69,30 @@ TEST_P(tags, messages_match_in_the_order_sent_across_eager_and_rendezvous)
     finish(ops);
 }
 
+/* Long enough for a receiver on shm to try each way of taking it in. */
+TEST_P(tags, a_stream_of_long_messages_fills_each_its_own_receive)
+{
+    const Bytes data = pattern(MiB);
+    Random random(3);
+
+    for (unsigned window = 0; window < 6; window++) {
+        std::vector<Buffer> sent;
+        std::vector<Bytes> received(24);
+        Ops ops;
+
+        for (Bytes &room : received) {
+            room.resize(MiB / 16 + random.below(random.below(8) == 0 ? MiB / 2 : MiB / 16));
+            sent.push_back(Buffer(data).part(random.below(MiB / 4), room.size()));
+            ops.push_back(target().recv(room));
+            ops.push_back(to_target().send(sent.back()));
+        }
+        finish(ops);
+        for (size_t index = 0; index < sent.size(); index++) {
+            ASSERT_BYTES(sent[index], received[index]);
+        }
+    }
+}
+
 TEST_P(tags, a_completed_send_arrives_with_no_further_call_from_the_sender)
 {
     if (path().is_self()) {

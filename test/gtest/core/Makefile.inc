@@ -2,6 +2,7 @@ GTESTS += test/gtest/core_test
 nodist_test_gtest_core_test_SOURCES = test/gtest/core/all.cc
 EXTRA_test_gtest_core_test_SOURCES = \
     test/gtest/core/containers.cc \
+    test/gtest/core/contest.cc \
     test/gtest/core/copy.cc \
     test/gtest/core/frames.cc \
     test/gtest/core/handshake.cc \
