@@ -98,7 +98,8 @@ typedef struct plait_uct_iface {
 typedef struct plait_uct_lane {
     struct plait_lane *owner; /* the host's */
     /* Optional, on a lane with `reserve`: room that the core may fill and commit without reserving
-     * it, or NULL. It is read anew for each frame. */
+     * it, or NULL. It is read anew for each frame. Clear it when the lane fails, and when `reserve`
+     * gives other room. */
     uint8_t *ready;
     /* Set before the lane is reported accepted or first writable: the device that it runs over
      * here, and its two ends if it has socket addresses. IPv4 is never given as mapped IPv6. */

@@ -109,7 +109,7 @@ static bool read_together(plait_task_t *first, bool asked_too)
     plait_lane_t *lane = plait_reading_lane(session);
     plait_uct_fetch_t fetches[PLAIT_UCT_MAX_FETCHES];
     struct iovec rooms[PLAIT_UCT_MAX_FETCHES];
-    uint64_t ids[PLAIT_UCT_MAX_FETCHES];
+    plait_task_t *tasks[PLAIT_UCT_MAX_FETCHES];
     unsigned count = 0;
     size_t left = STRIDE;
 
@@ -123,7 +123,7 @@ static bool read_together(plait_task_t *first, bool asked_too)
             break;
         }
         left -= length;
-        ids[count] = task->id;
+        tasks[count] = task;
         rooms[count] = (struct iovec){task->buffer.bytes + back.start, length};
         fetches[count] = (plait_uct_fetch_t){task->sink.key, back.start, &rooms[count], 1};
         count++;
@@ -131,13 +131,8 @@ static bool read_together(plait_task_t *first, bool asked_too)
     if (count < 2 || lane == NULL || lane->ops->read(lane->uct, fetches, count) != PLAIT_OK) {
         return false;
     }
-    for (unsigned i = 0; i < count; i++) {
-        /* The end of one may have ended the session. */
-        plait_task_t *task = plait_task_find(session, ids[i]);
-
-        if (task != NULL) {
-            land(lane, task, fetches[i].offset, rooms[i].iov_len);
-        }
+    for (unsigned i = 0; i < count && session->state != PLAIT_SESSION_ENDED; i++) {
+        land(lane, tasks[i], fetches[i].offset, rooms[i].iov_len);
     }
     return true;
 }
@@ -179,12 +174,17 @@ static unsigned take_in(plait_session_t *session, plait_task_t *oldest, uint64_t
 }
 
 /* A turn costs the time in which there was something to take in. */
-static void keep_time(plait_reading_t *reading, uint64_t now)
+static void keep_time(plait_reading_t *reading, bool idle)
 {
-    reading->turn_ns += now - reading->timed_to;
-    reading->timed_to = now;
     reading->turn_bytes += reading->fed;
     reading->fed = 0;
+    if (!idle && reading->turn_bytes < TURN) {
+        return;
+    }
+    uint64_t now = plait_clock();
+
+    reading->turn_ns += now - reading->timed_to;
+    reading->timed_to = idle ? 0 : now;
     if (reading->turn_bytes >= TURN) {
         plait_contest_score(&reading->alone, reading->turn_ns * 1000 / reading->turn_bytes);
         reading->turn_ns = reading->turn_bytes = 0;
@@ -202,11 +202,12 @@ unsigned plait_reading_run(plait_session_t *session)
 
         reading->timed_to = reading->timed_to != 0 ? reading->timed_to : now;
         work = take_in(session, plait_task_first(tasks), now);
-        keep_time(reading, now);
     }
-    if (plait_list_empty(tasks) && reading->timed_to != 0) {
-        keep_time(reading, plait_clock());
-        reading->timed_to = reading->starved_since = 0;
+    if (reading->timed_to != 0) {
+        keep_time(reading, plait_list_empty(tasks));
+    }
+    if (reading->timed_to == 0) {
+        reading->starved_since = 0;
     }
     return work;
 }

@@ -217,6 +217,9 @@ plait_status_t shm_read(plait_uct_lane_t *base, const plait_uct_fetch_t *fetches
     if (lane->peer_pid == 0) {
         return PLAIT_ERR_UNSUPPORTED;
     }
+    if (count == 0 || count > PLAIT_UCT_MAX_FETCHES) {
+        return PLAIT_ERR_PROTOCOL;
+    }
 
     call.local_count = call.remote_count = call.length = 0;
     for (unsigned i = 0; i < count; i++) {

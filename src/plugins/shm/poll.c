@@ -258,8 +258,8 @@ unsigned shm_progress(plait_uct_iface_t *base)
 {
     shm_iface_t *iface = shm_iface_of(base);
 
-    if (shm_unlikely(iface->listen_at != 0 ||
-                     (iface->count > ALWAYS_POLLED && ++iface->rounds % GLANCE_ROUNDS == 0))) {
+    if (shm_unlikely((iface->count > ALWAYS_POLLED && ++iface->rounds % GLANCE_ROUNDS == 0) ||
+                     iface->listen_at != 0)) {
         return serve_after_chores(iface);
     }
 
