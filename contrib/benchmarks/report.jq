@@ -61,12 +61,11 @@ def table_of_rows($title):
     ]))
     | aligned;
 
-# The arguments are the subject and its rivals. Each placement also gets a table, if there were two.
+# The arguments are the subject and its rivals. Each placement gets its own table.
 def table:
     rows
-    | placements_of_rows as $placements
-    | table_of_rows($placements | join(" and ")),
-      (($placements | select(length > 1)[]) as $one | "", (placed($one) | table_of_rows($one)));
+    | (placements_of_rows | if . == [] then "" else .[] end) as $one
+    | "", (placed($one) | table_of_rows($one));
 
 # Each doubling of the size that costs Plait over a fifth of its bandwidth, round by round.
 def cliffs:

@@ -47,7 +47,7 @@ basic_round() {
 }
 
 section_basic() {
-    in_held_rounds 10 basic_round Plait floor ${libfabric:+libfabric}
+    in_held_rounds 14 basic_round Plait floor ${libfabric:+libfabric}
     report Plait floor ${libfabric:+libfabric}
 }
 
@@ -76,7 +76,7 @@ sweep_round() {
 
 section_sweep() {
     local tls
-    beside_ucx 6 sweep_round
+    beside_ucx 14 sweep_round
     query cliffs
     for tls in ${transports//,/ }; do
         query curves --args "$tls" "${LIBRARIES[@]}" >"$output/sweep-$tls.dat"
@@ -92,7 +92,7 @@ rewritten_round() {
 }
 
 section_rewritten() {
-    beside_ucx 10 rewritten_round
+    beside_ucx 14 rewritten_round
 }
 
 setup_round() {
@@ -121,7 +121,7 @@ netpipe_round() {
 }
 
 section_netpipe() {
-    beside_ucx 6 netpipe_round
+    beside_ucx 14 netpipe_round
 }
 
 # A job on UCX over tcp may never leave MPI_Finalize. Its figures are out by then.

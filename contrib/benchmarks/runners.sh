@@ -20,8 +20,9 @@ measure_placement() {
 
 # A hypervisor may move a virtual CPU whenever it halts. Linux polls instead of halting for as long
 # as this file is open with a zero in it.
+IDLE_LIMIT=/dev/cpu_dma_latency
 hold_cores() {
-    local request=/dev/cpu_dma_latency
+    local request=$IDLE_LIMIT
     [ -w $request ] || request=/dev/null
     exec {holder}>$request
     printf '\0\0\0\0' >&"$holder"
@@ -44,35 +45,42 @@ await_placement() {
 }
 
 # take_turns FUNCTION WHO...: the first to run changes from round to round, so that none always
-# follows the same one.
+# follows the same one. Held rounds come in pairs, one for each placement.
 take_turns() {
-    local contenders=("${@:2}") turn
+    local contenders=("${@:2}") turn first=$round
+    [ -z "${placement-}" ] || first=$((round / 2))
     for turn in "${!contenders[@]}"; do
-        "$1" "${contenders[(turn + round) % ${#contenders[@]}]}"
+        "$1" "${contenders[(turn + first) % ${#contenders[@]}]}"
     done
 }
 
 # held_turn WHO: runs $function until the CPUs have stayed in the round's placement through it.
 held_turn() {
-    local attempt kept
+    local kept
+    [ -z "$spoilt" ] || return 0
     kept=$(stat -c %s "$results")
-    for attempt in {1..6}; do
+    for _ in {1..6}; do
         await_placement "$placement" || continue
         "$function" "$1"
         [ "$(measure_placement)" != "$placement" ] || return 0
         truncate -s "$kept" "$results"
     done
-    say "leaving $1 out of round $round over $tls: the CPUs moved in each of $attempt attempts"
+    spoilt=yes
 }
 
 # Like take_turns, with one placement for all: near and far by turns, where there are both.
 take_held_turns() {
-    local function=$1 due=(far near) placement holder
+    local function=$1 due=(far near) placement holder spoilt='' before
+    before=$(stat -c %s "$results")
     hold_cores
     placement=${due[round % 2]}
-    await_placement "$placement" || placement=$(measure_placement)
+    await_placement "$placement" || await_placement near || placement=$(measure_placement)
     take_turns held_turn "${@:2}"
     release_cores
+    if [ -n "$spoilt" ]; then
+        truncate -s "$before" "$results"
+        say "leaving out round $round over $tls: the CPUs kept moving"
+    fi
 }
 
 # in_rounds DEFAULT_ROUNDS FUNCTION WHO...: calls the function for each contender and transport.
