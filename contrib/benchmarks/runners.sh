@@ -32,11 +32,14 @@ release_cores() {
     exec {holder}>&-
 }
 
-# await_placement PLACEMENT: lets the CPUs move until they lie so. Fails if they never do.
+# await_placement PLACEMENT: lets the CPUs move until they lie so. Fails if they never do. One look
+# can be disturbed, hence the second.
 await_placement() {
     local draw
     for ((draw = 0; draw < 40; draw++)); do
-        [ "$(measure_placement)" != "$1" ] || return 0
+        if [ "$(measure_placement)" = "$1" ] && sleep 0.05 && [ "$(measure_placement)" = "$1" ]; then
+            return 0
+        fi
         release_cores
         sleep 0.03
         hold_cores
@@ -74,7 +77,10 @@ take_held_turns() {
     before=$(stat -c %s "$results")
     hold_cores
     placement=${due[round % 2]}
-    await_placement "$placement" || await_placement near || placement=$(measure_placement)
+    if ! await_placement "$placement"; then
+        placement=near
+        await_placement near || placement=$(measure_placement)
+    fi
     take_turns held_turn "${@:2}"
     release_cores
     if [ -n "$spoilt" ]; then
