@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define RECLAIM_INTERVAL (10 * SHM_MILLISECOND)
+#define FEW_LANES 8
 
 static size_t whole_pages(size_t size)
 {
@@ -59,10 +60,13 @@ static void reclaim(const shm_lane_t *needy)
     }
 }
 
-/* A lane leaves at least half as much as it holds, so stopped peers cannot take everything. */
+/* A lane leaves at least half as much as it holds, so stopped peers cannot take everything. One of
+ * many leaves as much. */
 static bool can_double(const shm_lane_t *lane)
 {
-    return lane->iface->budget >= 2 * (size_t)lane->writer.capacity;
+    size_t needed = (lane->iface->count > FEW_LANES ? 3 : 2) * (size_t)lane->writer.capacity;
+
+    return lane->iface->budget >= needed;
 }
 
 bool shm_widen(shm_lane_t *lane)

@@ -15,7 +15,7 @@
 
 static const plait_uct_setting_t settings[] = {
     [SHM_SETTING_BUDGET] = {.name = "PLAIT_SHM_BUDGET",
-                            .default_value = "1792k",
+                            .default_value = "1536k",
                             .help = "shared memory with which a worker widens its busiest lanes",
                             .type = PLAIT_UCT_SETTING_BYTES,
                             .max = UINT64_C(1) << 40},

@@ -39,7 +39,7 @@ std::string pattern(size_t size, unsigned seed);
 class host : public plait_uct_host_t
 {
 public:
-    explicit host(uint64_t budget = 1792 << 10, bool cross_read = true);
+    explicit host(uint64_t budget = 1536 << 10, bool cross_read = true);
     host(const host &) = delete;
     ~host();
 

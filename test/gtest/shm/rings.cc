@@ -72,7 +72,7 @@ static void send_at_random(plait_lane &lane, std::mt19937 &random, std::vector<s
 
 TEST(shm_frames, random_frames_arrive_whole_and_in_order_with_any_budget)
 {
-    for (unsigned budget : {0u, 100u << 10, 1792u << 10}) {
+    for (unsigned budget : {0u, 100u << 10, 1536u << 10}) {
         std::mt19937 random(budget);
         std::vector<std::string> sent;
         host a(budget), b;
@@ -230,6 +230,17 @@ TEST(shm_budget, stopped_peers_neither_starve_a_lane_nor_exceed_the_memory_limit
     /* Only one side has written, so this is one process's share of an all-to-all exchange. */
     ASSERT_TRUE(stopped.until([&] { return stopped.lanes.size() == 62; }));
     EXPECT_LE(shared_bytes(), 4u << 20);
+}
+
+TEST(shm_budget, one_of_many_lanes_leaves_as_much_as_it_holds)
+{
+    host alone, crowded, b;
+
+    EXPECT_GT(fill_with_chunks(alone.connect(b.device)), size_t{SHM_WIDE} / 2);
+    for (int peer = 0; peer < 8; peer++) {
+        crowded.connect(b.device);
+    }
+    EXPECT_LE(fill_with_chunks(crowded.connect(b.device)), size_t{SHM_WIDE} / 2);
 }
 
 TEST(shm_budget, idle_and_closed_lanes_give_their_space_to_a_busy_one)
