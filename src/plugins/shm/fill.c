@@ -65,9 +65,9 @@ static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
     _mm_sfence(); /* streaming stores are not otherwise ordered before the cell's */
 }
 
-/* In picoseconds a byte. */
-static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned), uint8_t *to,
-                          const struct iovec *iov, unsigned count)
+/* In picoseconds a byte. Streaming also sends the reader to memory, so it counts up to half as much
+ * again. Its shortest frames are spared that: their time is mostly the wait at the fence. */
+static uint64_t time_copy(bool streams, uint8_t *to, const struct iovec *iov, unsigned count)
 {
     size_t length = 1;
 
@@ -77,9 +77,14 @@ static uint64_t time_copy(void (*copy)(uint8_t *, const struct iovec *, unsigned
     _mm_mfence();
     uint64_t start = shm_clock();
 
-    copy(to, iov, count);
+    (streams ? copy_streaming : copy_plainly)(to, iov, count);
     _mm_mfence();
-    return (shm_clock() - start) * 1000 / length;
+    uint64_t cost = (shm_clock() - start) * 1000 / length;
+
+    if (streams && length > PLAIT_UCT_LEAST_FILL) {
+        cost += cost * (length - PLAIT_UCT_LEAST_FILL) / (2 * length);
+    }
+    return cost;
 }
 
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
@@ -88,13 +93,10 @@ void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsi
     bool streams = plait_contest_says_other(contest);
     uint64_t cost = 0;
 
-    if (!plait_contest_is_trial(contest)) {
-        (streams ? copy_streaming : copy_plainly)(to, iov, count);
-    } else if (streams) {
-        /* It has to win by half as much again, since it also sends the reader to memory. */
-        cost = time_copy(copy_streaming, to, iov, count) * 3 / 2;
+    if (plait_contest_is_trial(contest)) {
+        cost = time_copy(streams, to, iov, count);
     } else {
-        cost = time_copy(copy_plainly, to, iov, count);
+        (streams ? copy_streaming : copy_plainly)(to, iov, count);
     }
     plait_contest_score(contest, cost);
 }

@@ -15,6 +15,7 @@ enum {
     LAG_NS = 2000,           /* the writer's head start */
     GAP = 512,               /* bytes, */
     GAP_AFTER = 768,         /* after frames of this length or more */
+    ONE_LINE = SHM_LINE - offsetof(shm_cell_t, frame), /* bytes of a frame beside its header */
     NO_ROOM = -1
 };
 
@@ -127,6 +128,17 @@ static void fetch_early(const uint8_t *frame, size_t length)
     }
 }
 
+/* While frames wait, fetches a later cell: both of its lines, unless the last frame needed one. */
+static inline void read_ahead(const shm_reader_t *reader, size_t length)
+{
+    const shm_cell_t *cell = &reader->cells[(reader->next + READ_AHEAD) % SHM_CELLS];
+
+    __builtin_prefetch(cell);
+    if (length > ONE_LINE) {
+        __builtin_prefetch(cell->frame + ONE_LINE);
+    }
+}
+
 /* A reader at the heels of a stream of short frames takes each cell from under the writer, which
  * slows both to the pace of a round trip. So it gives the writer a head start. */
 static inline void catch_up(shm_reader_t *reader)
@@ -194,7 +206,7 @@ unsigned shm_ring_receive(shm_lane_t *lane)
             catch_up(reader);
             break;
         }
-        __builtin_prefetch(&reader->cells[(reader->next + READ_AHEAD) % SHM_CELLS]);
+        read_ahead(reader, length);
     } while (reader->next % BATCH != 0 && reader->held < RETURN_AFTER);
     return_space(lane);
     return reader->next - first;
@@ -374,7 +386,7 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
 
     lane->base.ready = ready;
     writer->next = number + 1;
-    writer->two_lines = line == SHM_IN_CELL && length > SHM_LINE - sizeof(uint64_t);
+    writer->two_lines = line == SHM_IN_CELL && length > ONE_LINE;
     if (is_streaming(writer) && left >= PREFETCH_AHEAD) {
         claim_cell(writer, number + PREFETCH_AHEAD);
     } else if (writer->two_lines && ready != NULL) {
