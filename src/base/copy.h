@@ -57,11 +57,25 @@ static PLAIT_APART __attribute__((unused)) void plait_copy_long(uint8_t *to, con
     memcpy(to, from, length);
 }
 
-/* memcpy, without the call for one word, which it stores only once, and safe for NULL with zero. */
+/* Copies from `part` to twice `part` bytes, as two pieces that may overlap. */
+static inline void plait_copy_ends(uint8_t *to, const uint8_t *from, size_t length, size_t part)
+{
+    memcpy(to, from, part);
+    memcpy(to + length - part, from + length - part, part);
+}
+
+/* memcpy, without the call from one word to one line, and safe for NULL with zero. A single word is
+ * stored only once. */
 static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
 {
     if (plait_likely(length == 8)) {
         memcpy(to, from, 8);
+    } else if (length - 8 <= 8) {
+        plait_copy_ends(to, from, length, 8);
+    } else if (length - 16 <= 16) {
+        plait_copy_ends(to, from, length, 16);
+    } else if (length - 32 <= 32) {
+        plait_copy_ends(to, from, length, 32);
     } else if (length >= PLAIT_COPY_LONG) {
         plait_copy_long(to, from, length);
     } else if (length > 0) {
