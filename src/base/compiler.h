@@ -14,4 +14,12 @@
 #define plait_likely(condition) __builtin_expect((condition), 1)
 #define plait_unlikely(condition) __builtin_expect((condition), 0)
 
+/* To GCC a function that only prefetches does nothing, so it may drop the calls. The empty
+ * statement counts as an effect. */
+static inline void plait_prefetch(const void *address)
+{
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
+
 #endif

@@ -33,7 +33,7 @@ plait_copy_lines(uint8_t *to, const uint8_t *from, size_t length)
     size_t at = PLAIT_COPY_LINE - (uintptr_t)to % PLAIT_COPY_LINE;
     plait_copy_line(to, from);
     for (; at + PLAIT_COPY_AHEAD < last; at += PLAIT_COPY_LINE) {
-        __builtin_prefetch(from + at + PLAIT_COPY_AHEAD);
+        plait_prefetch(from + at + PLAIT_COPY_AHEAD);
         plait_copy_line(to + at, from + at);
     }
     for (; at < last; at += PLAIT_COPY_LINE) {

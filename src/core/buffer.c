@@ -160,7 +160,7 @@ void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t l
     for (size_t done = 0; done < length;) {
         struct iovec piece = piece_at(&ahead, offset + done, length - done);
 
-        __builtin_prefetch(piece.iov_base);
+        plait_prefetch(piece.iov_base);
         done += piece.iov_len;
     }
 }

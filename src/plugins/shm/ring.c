@@ -1,6 +1,8 @@
 /* The data path: writing frames to a lane's segment, and delivering the peer's. */
 #include "shm.h"
 
+#include "base/compiler.h"
+
 #include <string.h>
 
 enum {
@@ -97,6 +99,7 @@ static inline void prefetch_to_write(const uint8_t *line)
     __asm__("prefetchw %0" : : "m"(*line));
 #else
     __builtin_prefetch(line, 1);
+    __asm__ volatile(""); /* as in plait_prefetch() */
 #endif
 }
 
@@ -124,7 +127,7 @@ static inline void return_space(shm_lane_t *lane)
 static void fetch_early(const uint8_t *frame, size_t length)
 {
     for (size_t at = 0; at < length && at < PREFETCH_BYTES; at += SHM_LINE) {
-        __builtin_prefetch(frame + at);
+        plait_prefetch(frame + at);
     }
 }
 
@@ -133,9 +136,9 @@ static inline void read_ahead(const shm_reader_t *reader, size_t length)
 {
     const shm_cell_t *cell = &reader->cells[(reader->next + READ_AHEAD) % SHM_CELLS];
 
-    __builtin_prefetch(cell);
+    plait_prefetch(cell);
     if (length > ONE_LINE) {
-        __builtin_prefetch(cell->frame + ONE_LINE);
+        plait_prefetch(cell->frame + ONE_LINE);
     }
 }
 
