@@ -72,7 +72,7 @@ static ucp_tag_recv_info_t tag_info(const shim_request_t *request)
 
 static SHIM_HOT void call_back(shim_request_t *request, ucs_status_t status)
 {
-    if (request->kind == SHIM_TAG_RECV) {
+    if (shim_likely(request->kind == SHIM_TAG_RECV)) {
         ucp_tag_recv_info_t info = tag_info(request);
         request->callback.tag(request + 1, status, &info, request->user_data);
     } else if (request->kind == SHIM_DATA_RECV) {
@@ -94,23 +94,31 @@ static SHIM_HOT void complete(shim_request_t *request, ucs_status_t status)
     }
     if (pooled) {
         request->active = false;
-        if (request->released) {
+        if (shim_likely(request->released)) {
             recycle(request);
         }
     }
 }
 
 /* UCX drops what is pending when a worker goes, so applications are not ready for calls then. */
+static SHIM_APART void complete_any(shim_request_t *request)
+{
+    if (!request->worker->closing) {
+        complete(request, settle(request, request->op.status));
+    } else if (!request->plain) {
+        free(request->header_copy);
+    }
+}
+
 static void on_completion(plait_op_t *op)
 {
     shim_request_t *request = (shim_request_t *)op;
 
-    if (!request->worker->closing) {
-        complete(request, __builtin_expect(request->plain && op->status == PLAIT_OK, true)
-                              ? UCS_OK
-                              : settle(request, op->status));
-    } else if (!request->plain) {
-        free(request->header_copy);
+    if (shim_likely(request->plain) && shim_likely(op->status == PLAIT_OK) &&
+        shim_likely(!request->worker->closing)) {
+        complete(request, UCS_OK);
+    } else {
+        complete_any(request);
     }
 }
 
@@ -129,23 +137,24 @@ SHIM_HOT shim_request_t *shim_request_begin(ucp_worker_h worker, shim_kind_t kin
                                             const ucp_request_param_t *param)
 {
     const uint32_t given = param->op_attr_mask;
-    bool pooled = (given & UCP_OP_ATTR_FIELD_REQUEST) == 0;
-    shim_request_t *request = pooled ? worker->free_requests : request_of(param->request);
+    shim_request_t *request = worker->free_requests;
 
-    if (request == NULL) {
+    if (shim_unlikely((given & UCP_OP_ATTR_FIELD_REQUEST) != 0)) {
+        request = request_of(param->request);
+        request->worker = worker;
+        request->pooled = false;
+    } else if (shim_likely(request != NULL)) {
+        worker->free_requests = request->next_free;
+        request->pooled = true;
+    } else {
         return NULL;
     }
-    if (pooled) {
-        worker->free_requests = request->next_free;
-    }
-    request->worker = worker;
     request->callback.send = (given & UCP_OP_ATTR_FIELD_CALLBACK) != 0 ? param->cb.send : NULL;
     request->user_data = (given & UCP_OP_ATTR_FIELD_USER_DATA) != 0 ? param->user_data : NULL;
     request->kind = (uint8_t)kind;
     request->status = UCS_INPROGRESS;
     request->released = false;
     request->active = true;
-    request->pooled = pooled;
     request->plain = true;
     return request;
 }
@@ -283,7 +292,7 @@ static SHIM_APART void let_go_locked(shim_request_t *request, bool keep_callback
 
 static inline void release(shim_request_t *request, bool keep_callback)
 {
-    if (request->worker->shared) {
+    if (shim_unlikely(request->worker->shared)) {
         let_go_locked(request, keep_callback);
     } else {
         let_go(request, keep_callback);

@@ -88,10 +88,10 @@ static inline size_t shim_element_size(const ucp_request_param_t *param)
 static inline bool shim_plain_length(const ucp_request_param_t *param, uint32_t unless,
                                      size_t *count)
 {
-    if (__builtin_expect(shim_has(param, unless), false)) {
+    if (shim_unlikely(shim_has(param, unless))) {
         return false;
     }
-    if (__builtin_expect(shim_datatype(param) == ucp_dt_make_contig(1), true)) {
+    if (shim_likely(shim_datatype(param) == ucp_dt_make_contig(1))) {
         return true;
     }
     size_t element = shim_element_size(param);

@@ -18,6 +18,9 @@
 /* Kept out of a hot caller, which then saves fewer registers. */
 #define SHIM_APART __attribute__((noinline))
 
+#define shim_likely(condition) __builtin_expect((condition), 1)
+#define shim_unlikely(condition) __builtin_expect((condition), 0)
+
 #define SHIM_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* An optional field of a UCP parameter structure. One whose bit is clear may not even exist. */
@@ -93,7 +96,7 @@ static inline void shim_unlock(ucp_worker_h worker)
 
 static inline void shim_tally(ucp_worker_h worker, shim_tally_t kind)
 {
-    if (__builtin_expect(worker->report, false)) {
+    if (shim_unlikely(worker->report)) {
         __atomic_fetch_add(&worker->tally[kind], 1, __ATOMIC_RELAXED);
     }
 }

@@ -21,7 +21,7 @@ static SHIM_HOT ucs_status_ptr_t try_send(ucp_ep_h ep, const void *buffer, size_
 {
     plait_status_t status = plait_tag_send(ep->native, buffer, length, tag, params, NULL);
 
-    if (__builtin_expect(status == PLAIT_OK, true)) {
+    if (shim_likely(status == PLAIT_OK)) {
         return NULL;
     }
     return status != PLAIT_ERR_BUSY ? shim_pointer(shim_status(status))
@@ -76,11 +76,11 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     shim_request_t *request =
         shim_plain_length(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
                           &length) &&
-                !worker->shared
+                shim_likely(!worker->shared)
             ? shim_request_begin(worker, SHIM_TAG_RECV, param)
             : NULL;
 
-    if (request == NULL) {
+    if (shim_unlikely(request == NULL)) {
         return post_receive(worker, buffer, count, tag, tag_mask, param);
     }
     return shim_request_posted(request, param,

@@ -19,7 +19,7 @@ plait_status_t plait_mapped_apply(plait_post_t *post)
     if (post->kind == PLAIT_TASK_ATOMIC) {
         uint64_t old = plait_atomic_apply(plait_mapped_at(post->rkey, post->remote), &post->atomic);
 
-        plait_copy(post->buffer.bytes, (const uint8_t *)&old, length);
+        plait_atomic_report(post->buffer.bytes, old, length);
         length = post->atomic.width;
     } else if (post->blocks == NULL) {
         status = move_directly(post, &post->buffer, post->remote);

@@ -333,9 +333,7 @@ plait_status_t plait_atomic(plait_ep_t *ep, const plait_atomic_t *atomic, uint64
         plait_shortcut(ep, rkey, PLAIT_ACCESS_ATOMIC, atomic->result, remote, wire.width, params);
 
     if (memory != NULL) {
-        uint64_t old = plait_atomic_apply(memory, &wire);
-
-        plait_copy(atomic->result, (const uint8_t *)&old, result_length);
+        plait_atomic_report(atomic->result, plait_atomic_apply(memory, &wire), result_length);
         return plait_shortcut_end(ep, rkey, wire.width, params, op);
     }
     return run(

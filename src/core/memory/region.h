@@ -78,6 +78,16 @@ bool plait_atomic_is_valid(const plait_wire_atomic_t *atomic, uint64_t address);
 /* Returns the old value. */
 uint64_t plait_atomic_apply(uint8_t *word, const plait_wire_atomic_t *atomic);
 
+/* Hands over the old value. The length is the atomic's width, or zero if nothing is fetched. */
+static inline void plait_atomic_report(uint8_t *result, uint64_t old, size_t length)
+{
+    if (length == sizeof old) {
+        memcpy(result, &old, sizeof old);
+    } else if (length > 0) {
+        memcpy(result, &(uint32_t){(uint32_t)old}, sizeof(uint32_t));
+    }
+}
+
 /* access.c */
 
 /* Numbers the record of a small put, get or atomic. */

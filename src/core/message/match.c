@@ -207,13 +207,13 @@ static PLAIT_APART plait_status_t receive(plait_worker_t *worker, void *data, si
 plait_status_t plait_tag_recv(plait_worker_t *worker, void *data, size_t length, uint64_t tag,
                               uint64_t mask, const plait_op_params_t *params, plait_op_t *op)
 {
-    if (plait_unlikely(!plait_post_is_plain(worker, data, params) || op == NULL ||
-                       worker->closing || !plait_list_empty(&worker->unmatched) ||
-                       (params != NULL && params->timeout_ns != 0))) {
+    params = params != NULL ? params : plait_op_params(NULL, NULL);
+    if (plait_unlikely(!plait_post_is_plain(worker, data, params)) || plait_unlikely(op == NULL) ||
+        plait_unlikely(worker->closing) || plait_unlikely(!plait_list_empty(&worker->unmatched)) ||
+        plait_unlikely(params->timeout_ns != 0)) {
         return receive(worker, data, length, tag, mask, params, op);
     }
-    plait_task_t *task = plait_task_begin(
-        worker, PLAIT_TASK_RECV, params != NULL ? params : plait_op_params(NULL, NULL), op);
+    plait_task_t *task = plait_task_begin(worker, PLAIT_TASK_RECV, params, op);
 
     task->flags = (task->flags & ~(uint32_t)PLAIT_TASK_POSTING) | PLAIT_TASK_PLAIN;
     task->buffer.layout = PLAIT_LAYOUT_BYTES;

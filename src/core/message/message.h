@@ -53,13 +53,19 @@ static inline plait_session_t *plait_letter_session(const plait_letter_t *letter
 static inline bool plait_post_is_plain(const plait_worker_t *worker, const void *data,
                                        const plait_op_params_t *params)
 {
-    return !worker->locked && data != NULL &&
-           (params == NULL
-                ? !plait_gpu_is_possible()
-                : params->size == sizeof *params && params->layout == PLAIT_LAYOUT_BYTES &&
-                      (params->memory_type == PLAIT_MEMORY_AUTO
-                           ? !plait_gpu_is_possible()
-                           : params->memory_type == PLAIT_MEMORY_HOST));
+    if (plait_unlikely(worker->locked) || plait_unlikely(data == NULL)) {
+        return false;
+    }
+    if (params != NULL) {
+        if (plait_unlikely(params->size != sizeof *params) ||
+            plait_unlikely(params->layout != PLAIT_LAYOUT_BYTES)) {
+            return false;
+        }
+        if (plait_unlikely(params->memory_type != PLAIT_MEMORY_AUTO)) {
+            return params->memory_type == PLAIT_MEMORY_HOST;
+        }
+    }
+    return plait_likely(!plait_gpu_is_possible());
 }
 
 /* letter.c */
