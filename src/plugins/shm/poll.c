@@ -273,6 +273,7 @@ unsigned shm_progress(plait_uct_iface_t *base)
             return i + 1 == iface->polled && !lane->fenced ? shm_ring_receive(lane)
                                                            : serve_from(iface, i);
         }
+        lane->reader.waiting = true;
     }
     return 0;
 }

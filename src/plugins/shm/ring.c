@@ -177,6 +177,7 @@ unsigned shm_ring_receive(shm_lane_t *lane)
     const shm_cell_t *cell = reader->cell;
     uint64_t header = __atomic_load_n(&cell->header, __ATOMIC_RELAXED);
     uint32_t first = reader->next;
+    bool awaited = false;
 
     if (shm_unlikely(__atomic_load_n(&lane->theirs->aborted, __ATOMIC_RELAXED))) {
         shm_fail(lane, PLAIT_ERR_RESET, "the peer closed the lane");
@@ -187,7 +188,9 @@ unsigned shm_ring_receive(shm_lane_t *lane)
     if (lane->writer.next != lane->writer.burst_from) {
         claim_cell(&lane->writer, lane->writer.next);
         lane->writer.burst_from = lane->writer.next;
+        awaited = reader->waiting;
     }
+    reader->waiting = false;
     reader->last_was_long = false;
     do {
         size_t length = header >> 48;
@@ -204,6 +207,11 @@ unsigned shm_ring_receive(shm_lane_t *lane)
         }
 
         reader->cell = cell = &reader->cells[++reader->next % SHM_CELLS];
+        /* An awaited answer tends to come alone, and a look behind it may miss the cache. */
+        if (awaited) {
+            reader->caught_up = reader->next;
+            break;
+        }
         header = __atomic_load_n(&cell->header, __ATOMIC_ACQUIRE);
         if (!shm_header_is_for(header, reader->next)) {
             catch_up(reader);

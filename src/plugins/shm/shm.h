@@ -40,6 +40,7 @@ typedef struct shm_reader {
     uint64_t lag_until; /* zero unless the writer is being given a head start */
     uint32_t caught_up; /* `next` when the ring was last found empty */
     bool last_was_long;
+    bool waiting; /* a progress call has found `cell` empty */
     const shm_cell_t *cells;
     const uint8_t *data;
     bool (*deliver)(plait_uct_lane_t *lane, const uint8_t *data, size_t length);

@@ -142,6 +142,21 @@ TEST_F(shm_ring, a_head_start_for_a_stream_ends_when_the_reader_writes_and_never
     EXPECT_EQ(burst + 1, in.frames.size());
 }
 
+TEST_F(shm_ring, an_awaited_answer_is_delivered_alone_and_a_backlog_in_batches)
+{
+    ASSERT_TRUE(in.send("question"));
+    ASSERT_EQ(0u, b.poll_rings());
+    for (const char *frame : {"answer", "more", "yet more"}) {
+        ASSERT_TRUE(out.send(frame));
+    }
+    EXPECT_EQ(1u, b.poll_rings());
+    EXPECT_EQ(0u, b.arm());
+
+    ASSERT_TRUE(in.send("another question"));
+    EXPECT_EQ(2u, b.poll_rings());
+    EXPECT_EQ((std::vector<std::string>{"answer", "more", "yet more"}), in.frames);
+}
+
 TEST_F(shm_ring, a_small_frame_lies_in_one_line_with_its_header)
 {
     size_t most = 32;
