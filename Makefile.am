@@ -2,7 +2,8 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src/api -I$(srcdir)/src $(SODIUM_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-plt -Wall -Wextra
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-strict-aliasing -fno-plt -Wall -Wextra \
+    $(JUMP_CFLAGS)
 AM_CXXFLAGS = -std=c++17 -pthread -Wall -Wextra -Wno-missing-field-initializers
 
 # Installed programs find libplait relative to themselves, so that a prefix can be moved.

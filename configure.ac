@@ -46,6 +46,13 @@ AC_ARG_ENABLE([lto],
     [AS_HELP_STRING([--disable-lto], [link libplait sooner, without optimising across files])])
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_CFLAGS], [-flto=auto])])
 
+dnl Processors from Skylake to Cascade Lake decode a jump anew each time if it touches a 32-byte
+dnl boundary. Only assemblers for x86 know the option.
+plain_CFLAGS=$CFLAGS JUMP_CFLAGS=-Wa,-mbranches-within-32B-boundaries CFLAGS="$CFLAGS $JUMP_CFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [], [JUMP_CFLAGS=])
+CFLAGS=$plain_CFLAGS
+AC_SUBST([JUMP_CFLAGS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
