@@ -1,7 +1,8 @@
-/* Time and entropy, from the system. */
+/* Time, entropy and scheduling, from the system. */
 #include "base/platform.h"
 #include <sched.h>
 #include <sodium.h>
+#include <sys/resource.h>
 #include <time.h>
 
 static uint64_t read_clock(clockid_t clock)
@@ -35,4 +36,12 @@ void plait_yield(void)
 void plait_nap(void)
 {
     nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
+}
+
+uint64_t plait_switches(void)
+{
+    struct rusage usage = {0};
+
+    getrusage(RUSAGE_THREAD, &usage);
+    return (uint64_t)(usage.ru_nvcsw + usage.ru_nivcsw);
 }

@@ -1,4 +1,4 @@
-/* Time and entropy. A simulator replaces this and poller.h at link time. */
+/* Time, entropy and scheduling. A simulator replaces this and poller.h at link time. */
 #ifndef PLAIT_BASE_PLATFORM_H
 #define PLAIT_BASE_PLATFORM_H
 
@@ -23,5 +23,8 @@ void plait_yield(void);
 
 /* Sleeps for the shortest time that the system allows, about 50 microseconds. */
 void plait_nap(void);
+
+/* How many times this thread has left the processor, willingly or not. */
+uint64_t plait_switches(void);
 
 #endif

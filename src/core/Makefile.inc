@@ -83,6 +83,7 @@ libplait_core_la_SOURCES += \
 	src/core/worker/progress.c \
 	src/core/worker/thread.c \
 	src/core/worker/worker.c \
-	src/core/worker/worker.h
+	src/core/worker/worker.h \
+	src/core/worker/yield.c
 
 pkginclude_HEADERS += src/api/plait/uct_memory.h

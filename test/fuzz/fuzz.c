@@ -141,6 +141,11 @@ void plait_yield(void) {}
 
 void plait_nap(void) {}
 
+uint64_t plait_switches(void)
+{
+    return 0;
+}
+
 /* ---- In place of calls that the linker diverts, so that no input reaches out of the process ----
  */
 

@@ -2,17 +2,6 @@
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 
-/* Idle calls between two yields: many while this thread has a core to itself, few once a yield has
- * shown that another wants it. */
-#define LONE_SPINS 512
-#define CROWDED_SPINS 4
-#define CROWDED_YIELD_NS (2 * PLAIT_US)
-
-#define SLICE_NS (500 * PLAIT_US)
-#define RIVAL_NS (20 * PLAIT_MS) /* between slow yields that show a lasting rival */
-#define SPIN_BEFORE_NAP_NS (20 * PLAIT_US)
-#define NAP_FACTOR 16 /* times the length of a slow yield, spent napping instead */
-#define MAX_NAPPING_NS (100 * PLAIT_MS)
 #define WAIT_SPINS 4096 /* idle calls before plait_op_wait() sleeps */
 #define SHARED_SLEEP_MS                                                                            \
     10 /* another thread may have taken the wake-up that was meant for this one */
@@ -106,49 +95,6 @@ unsigned plait_worker_run_calls(plait_worker_t *worker)
     return work;
 }
 
-/* Returns whether the processor is crowded. Releases the lock, held once, while it is away.
- *
- * A yield that lasts a time slice shows that yielding does not pay: the rival never yields back, or
- * is in another scheduling group, as each rank that MPICH starts is. Naps then take its place for a
- * while, since the scheduler honours those and soon returns to a thread that wakes. */
-static bool give_way(plait_worker_t *worker)
-{
-    uint64_t began = plait_clock();
-    bool napping = began < worker->nap_until;
-
-    if (worker->idle_since == 0) {
-        worker->idle_since = began;
-    }
-    if (napping && began - worker->idle_since < SPIN_BEFORE_NAP_NS) {
-        return true;
-    }
-    plait_worker_leave(worker);
-    (napping ? plait_nap : plait_yield)();
-    plait_worker_enter(worker);
-
-    uint64_t away = plait_clock() - began;
-
-    /* One slow yield may be any passing process. */
-    if (away > SLICE_NS) {
-        if (began < worker->preempted_at + RIVAL_NS) {
-            worker->nap_until = began + away + plait_min(NAP_FACTOR * away, MAX_NAPPING_NS);
-        }
-        worker->preempted_at = plait_max(began + away, worker->nap_until);
-    }
-    worker->poll_now |= napping;
-    return away > CROWDED_YIELD_NS;
-}
-
-static PLAIT_APART void rest(plait_worker_t *worker)
-{
-    bool crowded = worker->settings->yield && give_way(worker);
-
-    worker->idle_calls = 0;
-    worker->idle_limit =
-        crowded ? CROWDED_SPINS : (unsigned)plait_min(LONE_SPINS, 2 * worker->idle_limit + 1);
-    worker->poll_now |= !crowded || worker->round % 8 == 0;
-}
-
 unsigned plait_worker_progress(plait_worker_t *worker)
 {
     unsigned work = 0;
@@ -171,7 +117,7 @@ unsigned plait_worker_progress(plait_worker_t *worker)
             worker->idle_calls = 0;
             worker->idle_since = 0;
         } else if (++worker->idle_calls > worker->idle_limit) {
-            rest(worker);
+            plait_worker_rest(worker);
         }
     }
     plait_worker_leave(worker);

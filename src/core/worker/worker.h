@@ -60,7 +60,9 @@ struct plait_worker {
     uint64_t idle_since; /* the first rest since there was work, or zero */
     uint64_t nap_until;
     uint64_t preempted_at; /* or the end of the naps that followed */
+    uint64_t switches;     /* of this thread, when last counted */
     uint64_t poll_until;   /* a handshake's next packet is likely before this */
+    unsigned trusted_yields;
     unsigned sleepers;
 
     plait_list_t awake; /* sessions with work to do */
@@ -211,6 +213,9 @@ void plait_worker_reap(plait_worker_t *worker);
 
 /* Arms the transports and the alarm. False if there is work now. */
 bool plait_worker_prepare_sleep(plait_worker_t *worker);
+
+/* yield.c: follows `idle_limit` progress calls that found nothing, and sets the next limit. */
+void plait_worker_rest(plait_worker_t *worker);
 
 /* thread.c */
 plait_status_t plait_thread_start(plait_worker_t *worker);

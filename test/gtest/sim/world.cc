@@ -187,6 +187,11 @@ void plait_yield() {}
 
 void plait_nap() {}
 
+uint64_t plait_switches()
+{
+    return 0;
+}
+
 plait_status_t plait_poller_create(plait_poller_t **poller)
 {
     *poller = &world.starting->poller;
