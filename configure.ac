@@ -47,9 +47,12 @@ AC_ARG_ENABLE([lto],
 AS_IF([test "$enable_lto" != no], [AC_SUBST([LTO_CFLAGS], [-flto=auto])])
 
 dnl Processors from Skylake to Cascade Lake decode a jump anew each time if it touches a 32-byte
-dnl boundary. Only assemblers for x86 know the option.
-plain_CFLAGS=$CFLAGS JUMP_CFLAGS=-Wa,-mbranches-within-32B-boundaries CFLAGS="$CFLAGS $JUMP_CFLAGS"
-AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [], [JUMP_CFLAGS=])
+dnl boundary. The option exists only for x86, and GCC and Clang spell it differently.
+plain_CFLAGS=$CFLAGS
+for JUMP_CFLAGS in -Wa,-mbranches-within-32B-boundaries -mbranches-within-32B-boundaries ""; do
+    CFLAGS="$plain_CFLAGS -Werror $JUMP_CFLAGS"
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [break])
+done
 CFLAGS=$plain_CFLAGS
 AC_SUBST([JUMP_CFLAGS])
 
