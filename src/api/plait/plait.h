@@ -719,7 +719,8 @@ PLAIT_API plait_status_t plait_rkey_query(const plait_rkey_t *rkey, plait_rkey_i
  * `remote` is an address in the peer's address space. They are unordered until a fence or flush.
  * With an `op`, completion means that the target has applied it. With a NULL `op`, PLAIT_OK means
  * that the local buffer is free (or filled), PLAIT_PENDING that it is in use until a flush, and a
- * later failure is reported by that flush.
+ * later failure is reported by that flush. Within one process, the local buffer must not overlap
+ * the remote bytes.
  *
  * They give PLAIT_ERR_ACCESS out of the region's bounds, without the right, or after it was
  * unmapped, and PLAIT_ERR_RESTARTED with another context's key. The endpoint stays usable. */

@@ -131,7 +131,7 @@ static void fetch_early(const uint8_t *frame, size_t length)
     }
 }
 
-/* While frames wait, fetches a later cell: both of its lines, unless the last frame needed one. */
+/* While frames wait, fetches a later cell: both of its lines, unless the last frame was short. */
 static inline void read_ahead(const shm_reader_t *reader, size_t length)
 {
     const shm_cell_t *cell = &reader->cells[(reader->next + READ_AHEAD) % SHM_CELLS];
