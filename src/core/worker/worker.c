@@ -53,6 +53,14 @@ plait_status_t plait_worker_create(plait_context_t *context,
     return PLAIT_OK;
 }
 
+/* A ring takes frames as before, and its failure is reported only after all that the peer sent. */
+static bool is_deserted(const plait_lane_t *lane)
+{
+    const uint32_t *closed = lane->uct->peer_closed;
+
+    return closed != NULL && __atomic_load_n(closed, __ATOMIC_ACQUIRE) != 0;
+}
+
 /* Whether all but its goodbye is where closing the lanes cannot lose it. */
 static bool is_delivered(plait_session_t *session)
 {
@@ -61,7 +69,7 @@ static bool is_delivered(plait_session_t *session)
     if (session->state != PLAIT_SESSION_JOINED || records->acked + 1 >= records->numbered) {
         return true;
     }
-    return records->carrier != NULL && records->unsent == 0 &&
+    return records->carrier != NULL && records->unsent == 0 && !is_deserted(records->carrier) &&
            plait_lane_health(records->carrier).backlog == 0;
 }
 
