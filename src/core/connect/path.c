@@ -344,8 +344,8 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
         path->trust = PLAIT_TRUST_BARRED;
         connect_of(session)->paths->barred_at = plait_clock();
     }
-    if (why == PLAIT_ERR_RESET && session->ep->peer == NULL && path->dial != NULL &&
-        path->dial->state == PLAIT_LANE_GREETING) {
+    if (why == PLAIT_ERR_RESET && session->state == PLAIT_SESSION_CONNECTING &&
+        path->dial != NULL && path->dial->state == PLAIT_LANE_GREETING) {
         plait_stall_dial_dropped(session, path->dial);
     }
     set_verdict(path, why, reason);
@@ -385,15 +385,6 @@ static uint32_t path_bit(const plait_paths_t *paths, const plait_path_t *path)
     return UINT32_C(1) << (path - paths->items) % PLAIT_ROSTER_PATHS;
 }
 
-static void remember(plait_session_t *session, const plait_path_t *path)
-{
-    if (path->iface != NULL) {
-        session->ep->peer->worked |= path_bit(connect_of(session)->paths, path);
-    } else {
-        session->ep->peer->listener = listener_key(session);
-    }
-}
-
 bool plait_path_has_worked(plait_session_t *session, const plait_path_t *path)
 {
     const plait_peer_t *peer = session->ep->peer;
@@ -413,12 +404,19 @@ void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane)
     uint64_t now = plait_clock();
     bool carries = connect_of(lane)->slot != PLAIT_SLOT_NONE;
 
+    /* The listener has answered, even if the lane that it did so on came to nothing. */
+    if (session->ep->origin == PLAIT_EP_CLIENT) {
+        session->ep->peer->listener = listener_key(session);
+    }
+    if (!paths->had_lane) {
+        plait_stall_clear(paths);
+    }
     for (unsigned i = 0; i < paths->count; i++) {
         plait_path_t *path = &paths->items[i];
         bool same_route = is_route_of(path, lane);
 
-        if (same_route || (path == connect_of(lane)->path && (path->iface == NULL || carries))) {
-            remember(session, path);
+        if (same_route || (path == connect_of(lane)->path && path->iface != NULL && carries)) {
+            session->ep->peer->worked |= path_bit(paths, path);
         }
         if (path == connect_of(lane)->path || (same_route && path->host_only)) {
             path->trust = PLAIT_TRUST_CONFIRMED;

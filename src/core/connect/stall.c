@@ -8,6 +8,7 @@
 
 #define LEAST_STRIKES 3            /* after the failure that began the stall */
 #define REDIAL_NS (300 * PLAIT_MS) /* the most that back-off and a handshake count for */
+#define GREETING_NS PLAIT_SECOND   /* and a handshake that is stuck */
 #define CALM_NS (2 * PLAIT_SECOND) /* with the peer timeout, a gap that ends a stall */
 
 /* Beyond the round trip. It outlasts a delayed acknowledgement. */
@@ -59,6 +60,22 @@ void plait_stall_observe(plait_lane_t *lane, const plait_uct_health_t *health)
     }
 }
 
+/* For how long the peer's kernel, having accepted a dial, has taken none of its handshake. That is
+ * no outage, and lanes then come only as often as the peer dials them. */
+static uint64_t greeting_stuck_for(plait_session_t *session)
+{
+    uint64_t longest = 0;
+
+    plait_list_for_each (link, &connect_of(session)->joining) {
+        plait_lane_t *dial = plait_lane_at(link);
+
+        if (dial->state == PLAIT_LANE_GREETING && plait_lane_health(dial).waiting) {
+            longest = plait_max(longest, plait_clock() - dial->since);
+        }
+    }
+    return plait_min(longest, GREETING_NS);
+}
+
 /* Records pass while chunks do not, since they tell of each failure and ask again. So once a chunk
  * is stuck, they count neither way. */
 void plait_stall_lane_lost(plait_session_t *session, plait_lane_t *lane, plait_status_t why)
@@ -74,15 +91,21 @@ void plait_stall_lane_lost(plait_session_t *session, plait_lane_t *lane, plait_s
         plait_stall_clear(connect_of(session)->paths);
     }
     if (connect_of(lane)->chunked || !records_pass || !stall->chunked) {
-        strike(session, lane, why, plait_stall_patience(session, &health));
+        strike(session, lane, why,
+               plait_sum(plait_stall_patience(session, &health), greeting_stuck_for(session)));
     }
     stall->acked = acked;
     stall->chunked |= connect_of(lane)->chunked;
 }
 
+/* Dials that were under way together are lost together, and count once. */
 void plait_stall_dial_dropped(plait_session_t *session, const plait_lane_t *dial)
 {
-    strike(session, dial, PLAIT_ERR_RESET, plait_clock() - dial->since);
+    const plait_stall_t *stall = &connect_of(session)->paths->stall;
+
+    if (stall->why == PLAIT_OK || (int32_t)(in_ms(dial->since) - stall->struck_ms) >= 0) {
+        strike(session, dial, PLAIT_ERR_RESET, plait_clock() - dial->since);
+    }
 }
 
 bool plait_stall_is_on(const plait_session_t *session)

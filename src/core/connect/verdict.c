@@ -110,7 +110,7 @@ static const char *headline(plait_status_t status)
         return "this process ran out of memory or address space; check ulimit -v, and its cgroup";
     case PLAIT_ERR_BUSY:
         return "it answers, but took no connection within PLAIT_PEER_TIMEOUT; it may be short of "
-               "memory or descriptors: see its log";
+               "memory or descriptors: see its log, and compare the MTUs on the way";
     default:
         return "no path leads to it";
     }
@@ -172,6 +172,8 @@ void plait_paths_give_up_stalled(plait_session_t *session)
         end_with_verdicts(session, PLAIT_ERR_TIMED_OUT,
                           "it has dropped each connection unanswered for PLAIT_PEER_TIMEOUT; see "
                           "its log and any proxy's, and compare the MTUs on the way");
+    } else if (session->state == PLAIT_SESSION_CONNECTING) {
+        end_with_verdicts(session, PLAIT_ERR_TIMED_OUT, headline(PLAIT_ERR_BUSY));
     } else {
         plait_session_end(
             session, PLAIT_ERR_TIMED_OUT,
