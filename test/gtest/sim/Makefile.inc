@@ -17,6 +17,7 @@ EXTRA_test_gtest_sim_test_SOURCES = \
 	test/gtest/sim/ring.cc \
 	test/gtest/sim/scenario.cc \
 	test/gtest/sim/settle.cc \
+	test/gtest/sim/stories.cc \
 	test/gtest/sim/stream.cc \
 	test/gtest/sim/streams.cc \
 	test/gtest/sim/world.cc

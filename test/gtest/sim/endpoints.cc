@@ -230,6 +230,14 @@ void reopen_listener(Node &node)
     listen(node);
 }
 
+Side &add_pair(Node &from, Node &to)
+{
+    Side &near = add_side(from, to);
+    near.peer = &to == &from ? &near : &add_side(to, from);
+    near.peer->peer = &near;
+    return near;
+}
+
 void add_link(Node &from, Node &to)
 {
     if (model.sides.size() >= MAX_SIDES || (to.hidden && &to != &from)) {
@@ -239,16 +247,13 @@ void add_link(Node &from, Node &to)
         return side->peer->node == &to && (side->adopted || side->peer->adopted);
     });
 
-    Side &near = add_side(from, to);
+    Side &near = add_pair(from, to);
     if (&to == &from) {
-        near.peer = &near;
         near.excused = model.famine;
         create(near);
         return;
     }
-    Side &far = add_side(to, from);
-    near.peer = &far;
-    far.peer = &near;
+    Side &far = *near.peer;
     near.by_listener = far.by_listener = !to.gone && (from.hidden || adopted || dice.one_in(3));
     far.wanted = !dice.one_in(far.by_listener ? 16 : 4);
     near.excused = far.excused = to.gone || model.famine || model.isolated == &from ||

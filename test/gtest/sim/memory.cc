@@ -304,6 +304,21 @@ void remap_any(Node &node)
     }
 }
 
+/* A put spends so little of a run half landed that chance seldom finds it there. */
+void remap_amid_put(Node &node)
+{
+    const Region &region = node.regions.back();
+    const bool amid = std::any_of(region.slots.begin(), region.slots.end(), [&](const Slot &slot) {
+        const Op *op = slot.last;
+        const size_t tail = slot.length - WORD;
+        return op != nullptr && !op->ended && shows(*op) &&
+               load(region.memory + slot.offset + tail) != load(op->content.data() + tail);
+    });
+    if (amid && dice.one_in(4)) {
+        remap_any(node);
+    }
+}
+
 void put_or_get(Node &node)
 {
     Op *op = new_slot_access(dice.pick({Kind::PUT, Kind::PUT, Kind::GET}), node);

@@ -54,13 +54,9 @@ bool has_arrived(const Op &send)
     return matched(send) || (send.kind == Kind::TAG_SEND && probe(send));
 }
 
-/* A send that the peer has no room for may have ended before its owner has looked. */
 bool surely_sent(const Op &op)
 {
-    if (op.kind > Kind::AM_SEND || op.ended) {
-        return op.kind <= Kind::AM_SEND && op.status == PLAIT_OK;
-    }
-    return !op.may_stop() && !(op.has_handle && plait_op_status(&op.raw) == PLAIT_ERR_LIMIT);
+    return op.kind <= Kind::AM_SEND && (op.ended ? op.status == PLAIT_OK : !op.may_stop());
 }
 
 void arrive(Op &send, const Node &node)
@@ -270,21 +266,24 @@ void set_handlers(Node &node)
     plait_am_set_handler(node.worker, NOTICE_ID, on_notice, &node);
 }
 
+void post_tag(Op &op)
+{
+    op.tag = uint64_t{op.side->id + 1} << SIDE_SHIFT | (dice.next() & CLASS_BITS) | op.id;
+    op.on_end = [&op] {
+        SIM_CHECK(op.status != PLAIT_OK || (op.params.flags & PLAIT_OP_SYNC) == 0 ||
+                      op.side->excused || matched(op),
+                  "op %u is synchronous, and completed unmatched", op.id);
+    };
+    posted(op, plait_tag_send(op.side->ep, op.data(), op.count(), op.tag, &op.params, op.handle()));
+}
+
 void send_tag(Node &node)
 {
     Op *op = new_send(Kind::TAG_SEND, node,
                       dice.pick<uint32_t>({0, 0, 0, 0, PLAIT_OP_SYNC, PLAIT_OP_RENDEZVOUS}));
-    if (op == nullptr) {
-        return;
+    if (op != nullptr) {
+        post_tag(*op);
     }
-    op->tag = uint64_t{op->side->id + 1} << SIDE_SHIFT | (dice.next() & CLASS_BITS) | op->id;
-    op->on_end = [op] {
-        SIM_CHECK(op->status != PLAIT_OK || (op->params.flags & PLAIT_OP_SYNC) == 0 ||
-                      op->side->excused || matched(*op),
-                  "op %u is synchronous, and completed unmatched", op->id);
-    };
-    posted(*op, plait_tag_send(op->side->ep, op->data(), op->count(), op->tag, &op->params,
-                               op->handle()));
 }
 
 void send_am(Node &node)
@@ -393,11 +392,15 @@ void drain_messages(Node &node)
 void check_arrived(Side &side, size_t count, const Op &witness)
 {
     for (size_t i = 0; i < count && !side.peer->node->gone; i++) {
-        const Op &op = *side.ops[i];
+        Op &op = *side.ops[i];
         /* A failed endpoint may forget the messages whose payload it can no longer get. */
         const bool due = surely_sent(op) && (!side.excused || op.ended);
-        SIM_CHECK(!due || has_arrived(op), "op %u has not arrived, though op %u says so", op.id,
-                  witness.id);
+        if (due && !has_arrived(op)) {
+            /* One that can never fit has failed by now, but its callback may still be due. */
+            SIM_CHECK(!op.ended && op.params.flags == PLAIT_OP_EAGER,
+                      "op %u has not arrived, though op %u says so", op.id, witness.id);
+            op.passed = true;
+        }
     }
 }
 
@@ -428,6 +431,8 @@ bool message_owed(const Op &op)
 void check_matching()
 {
     for (const Op &op : model.ops) {
+        SIM_CHECK(!op.passed || op.status == PLAIT_ERR_LIMIT,
+                  "op %u has not arrived in time, and was not refused", op.id);
         SIM_CHECK(!op.arrived || op.effect != PLAIT_EFFECT_NONE,
                   "op %u arrived, though it had no effect", op.id);
         SIM_CHECK(op.status != PLAIT_ERR_WITHDRAWN || op.kind > Kind::RECEIVE || op.side->excused ||

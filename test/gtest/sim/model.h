@@ -60,6 +60,7 @@ struct Op {
     size_t fenced = 0;      /* so many operations of its side must take effect before it */
     bool arrived = false;
     bool bequeathed = false; /* its worker lingered for it */
+    bool passed = false;     /* by something later, so it must turn out to have been refused */
     bool matched = false;    /* a receive that could not be retracted */
     Op *partner = nullptr;
 
@@ -173,6 +174,7 @@ struct Model {
     bool encrypted = false; /* nodes differ in PLAIT_ENCRYPT; otherwise all have n */
     bool keyed = false;     /* every lane proves a shared key */
     bool famine = false;    /* allocations fail, so any endpoint may */
+    bool fickle = false;    /* targets unmap a region when they see half of a put in it */
     std::vector<void (*)(Node &)> actions;
 
     bool all_closed = false;
@@ -219,6 +221,8 @@ bool all_scribble(const uint8_t *bytes, size_t length);
 constexpr unsigned LISTENER_PORT = 7000;
 void listen(Node &node);
 void reopen_listener(Node &node);
+/* Returns the side of `from`. Neither is created yet. */
+Side &add_pair(Node &from, Node &to);
 void add_link(Node &from, Node &to);
 void create(Side &side);
 void maybe_adopt(Side &side, plait_ep_t *ep);
@@ -235,6 +239,7 @@ void close_any(Node &node);
 constexpr uint16_t AM_ID = 1;
 constexpr uint16_t NOTICE_ID = 2;
 void set_handlers(Node &node);
+void post_tag(Op &op);
 void send_tag(Node &node);
 void send_am(Node &node);
 void flood(Node &node);
@@ -262,6 +267,7 @@ void check_stream(const Side &side);
 void map_region(Node &node);
 void unmap_region(Region &region);
 void remap_any(Node &node);
+void remap_amid_put(Node &node);
 void put_or_get(Node &node);
 void update_slot(Node &node);
 void add_to_counter(Node &node);
@@ -292,6 +298,8 @@ struct Totals {
     uint64_t fingerprint = 0; /* of every random choice, and of the clock */
 };
 
+/* Makes the world, the network and the model empty. */
+void begin_run(uint64_t seed, bool tracing);
 /* Returns the first violation, or nothing. */
 std::string run_seed(uint64_t seed, bool tracing, Totals &totals);
 

@@ -59,6 +59,16 @@ bool is_healthy(const Node &node)
                         [](const Side *side) { return side->excused; });
 }
 
+/* A lane that is retired while bytes are on their way to it is reset, and may lose its last word.
+ */
+uint64_t farewells_lost(const Node &node)
+{
+    return static_cast<uint64_t>(
+        std::count_if(network.lanes.begin(), network.lanes.end(), [&](const auto &lane) {
+            return lane->lost_farewell && lane->peer->process == &node;
+        }));
+}
+
 /* Returns the endpoints that it cuts off once it has gone. */
 std::vector<Side *> write_off(Node &node)
 {
@@ -98,7 +108,12 @@ Node &start(const Process &like)
     node.settings = draw_settings();
     node.after_progress = [] {};
     node.desk = node;
-    node.after_progress = [&node] { poll_ops(node); };
+    node.after_progress = [&node] {
+        poll_ops(node);
+        if (model.fickle && !model.settling) {
+            remap_amid_put(node);
+        }
+    };
 
     world.starting = &node;
     SIM_CHECK(plait_context_create(nullptr, &node.context) == PLAIT_OK, "%s", plait_last_error());
@@ -145,7 +160,7 @@ void destroy(Node &node)
     plait_traffic_info_t traffic{sizeof(traffic)};
     for (unsigned i = 0; plait_worker_traffic(node.worker, i, &traffic) == PLAIT_OK; i++) {
         model.replays += traffic.counters.replays;
-        SIM_CHECK(traffic.counters.failovers == 0 || !healthy,
+        SIM_CHECK(!healthy || traffic.counters.failovers <= farewells_lost(node),
                   "%s counts a failover in a healthy run", node.name.c_str());
     }
     plait_worker_destroy(node.desk.worker);

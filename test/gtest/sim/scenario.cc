@@ -378,7 +378,7 @@ void Scenario::run()
 
 } // namespace
 
-std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
+void begin_run(uint64_t seed, bool tracing)
 {
     world = World();
     network = Network();
@@ -389,6 +389,12 @@ std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
     plait_log_set_callback(
         [](const plait_log_entry_t *entry, void *) { trace("plait: %s", entry->message); },
         nullptr);
+}
+
+std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
+{
+    begin_run(seed, tracing);
+    model.fickle = seed % 7 == 3;
     model.keyed = seed % 3 == 2;
     model.encrypted = seed % 4 == 1;
     network.hotplug = seed % 5 == 1;

@@ -17,6 +17,7 @@ struct Socket : Lane {
     size_t jam = SIZE_MAX; /* the first write that was too large for the rail */
     bool ending = false;   /* a FIN or RST follows the output */
     bool scheduled = false;
+    Time orphaned_at = PLAIT_NEVER; /* when it was closed gently */
     Time backoff = 0;
 
     Socket &far() const { return *static_cast<Socket *>(peer); }
@@ -100,6 +101,10 @@ void Socket::transmit()
     if (is_jammed()) {
         network.narrows.lost_at = closed || window_full() ? network.narrows.lost_at : world.now;
         schedule(world.peer_timeout / 10);
+        /* A kernel does not go on for ever for a socket that is closed. */
+        if (orphaned_at <= world.now - std::min(world.now, world.peer_timeout)) {
+            abort_output();
+        }
     } else if (arrived < output.size() && !window_full()) {
         schedule(0);
     }
@@ -161,9 +166,11 @@ void Socket::read_input()
 /* What has left already cannot be recalled, and may arrive long afterwards. */
 void Socket::abort_output()
 {
+    const size_t written = output.size();
     output.resize(dice.one_in(2) ? output.size()
                                  : arrived + dice.below(output.size() - arrived + 1));
     output.resize(std::min(output.size(), jam)); /* a reset is small */
+    lost_farewell = lost_farewell || (orphaned_at != PLAIT_NEVER && output.size() < written);
     ending = true;
     schedule(0);
 }
@@ -172,6 +179,7 @@ void Socket::shut(bool gently)
 {
     closed = true;
     ending = true;
+    orphaned_at = gently ? world.now : PLAIT_NEVER;
     if (!gently || has_input()) {
         abort_output();
     }
