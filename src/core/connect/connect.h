@@ -162,6 +162,9 @@ void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t inc
 /* Whether the settings let data use the device that a routed channel happens to run over. */
 bool plait_handshake_is_usable(const plait_lane_t *lane);
 
+/* Whether this side's HELLO asks for a session, instead of naming one that the peer has. */
+bool plait_handshake_is_first(const plait_session_t *session);
+
 /* admit.c: the acceptor's half */
 bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct,
                       plait_uct_listener_t *listener);

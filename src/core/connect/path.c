@@ -344,8 +344,8 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
         path->trust = PLAIT_TRUST_BARRED;
         connect_of(session)->paths->barred_at = plait_clock();
     }
-    if (why == PLAIT_ERR_RESET && session->state == PLAIT_SESSION_CONNECTING &&
-        path->dial != NULL && path->dial->state == PLAIT_LANE_GREETING) {
+    if (why == PLAIT_ERR_RESET && plait_handshake_is_first(session) && path->dial != NULL &&
+        path->dial->state == PLAIT_LANE_GREETING) {
         plait_stall_dial_dropped(session, path->dial);
     }
     set_verdict(path, why, reason);

@@ -122,9 +122,12 @@ bool plait_stall_is_on(const plait_session_t *session);
 /* Takes note of what a lane has delivered. */
 void plait_stall_observe(plait_lane_t *lane, const plait_uct_health_t *health);
 
-/* A live lane has failed; a listener has dropped a dial without answering it. */
+/* A live lane has failed; the peer has dropped a first dial without answering it. */
 void plait_stall_lane_lost(plait_session_t *session, plait_lane_t *lane, plait_status_t why);
 void plait_stall_dial_dropped(plait_session_t *session, const plait_lane_t *dial);
+
+/* The time by which a look is late was this worker's own absence. Dropped dials do not count it. */
+void plait_stall_skip_absence(plait_session_t *session, uint64_t now);
 bool plait_stall_is_hopeless(const plait_session_t *session);
 
 /* verdict.c */

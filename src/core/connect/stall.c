@@ -9,6 +9,7 @@
 #define LEAST_STRIKES 3            /* after the failure that began the stall */
 #define REDIAL_NS (300 * PLAIT_MS) /* the most that back-off and a handshake count for */
 #define GREETING_NS PLAIT_SECOND   /* and a handshake that is stuck */
+#define LATE_NS (150 * PLAIT_MS)   /* that a look may be, with the worker still present */
 #define CALM_NS (2 * PLAIT_SECOND) /* with the peer timeout, a gap that ends a stall */
 
 /* Beyond the round trip. It outlasts a delayed acknowledgement. */
@@ -28,8 +29,9 @@ static uint32_t in_ms(uint64_t time)
 }
 
 /* Counts the time since the last failure, but no more than `patience` explains: the rest was an
- * outage, or somebody was busy. A lane from before the stall may merely be slow to be noticed. */
-static void strike(plait_session_t *session, const plait_lane_t *lane, plait_status_t why,
+ * outage, or somebody was busy. A lane from before the stall may merely be slow to be noticed,
+ * and then this returns false. */
+static bool strike(plait_session_t *session, const plait_lane_t *lane, plait_status_t why,
                    uint64_t patience)
 {
     plait_stall_t *stall = &connect_of(session)->paths->stall;
@@ -44,10 +46,11 @@ static void strike(plait_session_t *session, const plait_lane_t *lane, plait_sta
         stall->lasted_ms += in_ms(plait_min(gap, most));
         stall->strikes = (uint8_t)plait_min(stall->strikes + 1U, LEAST_STRIKES);
     } else {
-        return;
+        return false;
     }
     stall->struck_ms = now;
     stall->why = (int8_t)why;
+    return true;
 }
 
 void plait_stall_observe(plait_lane_t *lane, const plait_uct_health_t *health)
@@ -98,13 +101,26 @@ void plait_stall_lane_lost(plait_session_t *session, plait_lane_t *lane, plait_s
     stall->chunked |= connect_of(lane)->chunked;
 }
 
+void plait_stall_skip_absence(plait_session_t *session, uint64_t now)
+{
+    plait_paths_t *paths = connect_of(session)->paths;
+    uint64_t absence = plait_excess(now, paths->due_at + LATE_NS);
+
+    if (session->state == PLAIT_SESSION_CONNECTING && paths->due_at != 0) {
+        paths->checked_at += absence;
+        paths->due_at += absence;
+        paths->stall.struck_ms += in_ms(absence);
+    }
+}
+
 /* Dials that were under way together are lost together, and count once. */
 void plait_stall_dial_dropped(plait_session_t *session, const plait_lane_t *dial)
 {
-    const plait_stall_t *stall = &connect_of(session)->paths->stall;
+    plait_stall_t *stall = &connect_of(session)->paths->stall;
 
-    if (stall->why == PLAIT_OK || (int32_t)(in_ms(dial->since) - stall->struck_ms) >= 0) {
-        strike(session, dial, PLAIT_ERR_RESET, plait_clock() - dial->since);
+    plait_stall_skip_absence(session, plait_clock());
+    if (strike(session, dial, PLAIT_ERR_RESET, plait_clock() - dial->since)) {
+        stall->began_ms = stall->struck_ms;
     }
 }
 

@@ -215,6 +215,7 @@ static void seek(look_t *look)
                                 : PLAIT_OK;
     bool unanswered = !look->heard && !look->inbound;
 
+    plait_stall_skip_absence(session, look->now);
     if (unanswered && paths->due_at != 0) {
         paths->silence += plait_min(look->now, paths->due_at + WATCH_NS) - paths->checked_at;
     }
