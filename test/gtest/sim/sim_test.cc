@@ -14,6 +14,7 @@ namespace
 constexpr uint64_t DEFAULT_SEEDS = 2000;
 constexpr unsigned MAX_FAILURES = 10;
 constexpr time_t CPU_SECONDS_A_SEED = 30;
+constexpr unsigned SECONDS_A_SEED = 240; /* a deadlock uses no CPU */
 
 char replay_hint[160];
 
@@ -54,6 +55,7 @@ std::string run(uint64_t seed, bool tracing, sim::Totals &totals)
                    seed, seed);
     const itimerval limit{{0, 0}, {CPU_SECONDS_A_SEED, 0}};
     setitimer(ITIMER_VIRTUAL, &limit, nullptr);
+    alarm(SECONDS_A_SEED);
     return sim::run_seed(seed, tracing, totals);
 }
 
@@ -65,7 +67,7 @@ protected:
         /* Otherwise a run spends most of its time on page faults. */
         mallopt(M_TRIM_THRESHOLD, 256 << 20);
         mallopt(M_MMAP_THRESHOLD, 32 << 20);
-        for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGVTALRM}) {
+        for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGVTALRM, SIGALRM}) {
             (void)signal(number, on_fatal_signal);
         }
     }

@@ -105,6 +105,24 @@ TEST(stories, a_worker_lingers_for_a_send_into_a_ring_that_its_peer_has_closed)
     });
 }
 
+/* The end of the standby lane may be seen before the goodbye on the other. */
+TEST(stories, a_peer_that_destroys_its_worker_causes_no_failover)
+{
+    tell([](unsigned) {
+        network.rails = 2;
+        Node &stays = start_on_host(0);
+        Node &leaves = start_on_host(1);
+        const Side &side = by_address(stays, leaves);
+        plait_traffic_info_t traffic{sizeof(traffic)};
+
+        destroy(leaves);
+        expect_within(PLAIT_SECOND, "the goodbye", [&] { return side.failed; });
+        plait_worker_traffic(stays.worker, 0, &traffic);
+        SIM_CHECK(traffic.counters.bytes_sent > 0, "the lanes are of another transport");
+        SIM_CHECK(traffic.counters.failovers == 0, "A counts a failover in a healthy run");
+    });
+}
+
 TEST(stories, a_listener_counts_as_reached_though_devices_changed_in_its_handshake)
 {
     tell([](unsigned) {
@@ -144,6 +162,32 @@ TEST(stories, a_first_handshake_ends_whichever_of_its_packets_is_too_large)
         const Op &op = send(side, 8);
         expect_within(world.peer_timeout * 3 / 2, "the send", [&] { return op.ended; });
         network.narrows = {};
+    });
+}
+
+TEST(stories, dials_that_are_dropped_do_not_count_the_time_that_the_dialler_was_busy)
+{
+    tell([](unsigned round) {
+        Node &dialler = start_on_host(0);
+        Node &acceptor = start_on_host(1);
+        const auto drop_dials = [&] {
+            while (Lane *lane = open_lane_of(dialler, 0)) {
+                lane->reset();
+            }
+        };
+        acceptor.busy_until = acceptor.desk.busy_until = world.now + 2 * world.peer_timeout;
+        Side &side = round % 2 == 0 ? by_listener(dialler, acceptor) : add_pair(dialler, acceptor);
+        if (!side.born) {
+            create(side);
+        }
+        send(side, 8);
+        for (unsigned drop = 0; drop < 4; drop++) {
+            world.run_for(300 * PLAIT_MS);
+            drop_dials();
+        }
+        world.run_for(300 * PLAIT_MS);
+        dialler.busy_until = world.now + world.peer_timeout * 3 / 2;
+        drop_dials();
     });
 }
 
