@@ -1,6 +1,7 @@
 /* Many lanes on one device: what they lock, and that none can keep the others from its buffers. */
 #include "lab.h"
 
+#include <deque>
 #include <utility>
 
 class sharing : public Lab
@@ -34,6 +35,39 @@ protected:
         }
         finish(initiator().flush());
         finish(target().flush());
+    }
+
+    /* False if the process may not have the descriptors. */
+    bool connect_a_thousand()
+    {
+        rlimit files{};
+
+        getrlimit(RLIMIT_NOFILE, &files);
+        files.rlim_cur = std::max<rlim_t>(files.rlim_cur, 4000);
+        if (setrlimit(RLIMIT_NOFILE, &files) != 0) {
+            return false;
+        }
+        connect({"PLAIT_TLS=rc_verbs"});
+        add_sessions(999);
+        return true;
+    }
+
+    /* Each session puts `from` and gets it back into `to`, all at once. */
+    void put_and_get(const Region &region, Buffer from, Buffer to)
+    {
+        std::deque<Key> keys;
+        Ops puts, gets;
+
+        fill(to, 0);
+        for (const Endpoint *endpoint : there) {
+            puts.push_back(endpoint->put(from, keys.emplace_back(endpoint->unpack(region))));
+        }
+        finish(puts);
+        for (size_t i = 0; i < there.size(); i++) {
+            gets.push_back(there[i]->get(to, keys[i]));
+        }
+        finish(gets);
+        EXPECT_BYTES(from, to);
     }
 
     Ops flood(const Endpoints &endpoints, size_t each) const
@@ -89,17 +123,9 @@ using slow_sharing = sharing;
 
 TEST_F(slow_sharing, a_thousand_peers_lock_less_than_16_mib_with_the_drivers_queues)
 {
-    constexpr size_t peers = 1000;
-    rlimit files{};
-
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = std::max<rlim_t>(files.rlim_cur, 4 * peers);
-    if (setrlimit(RLIMIT_NOFILE, &files) != 0) {
+    if (!connect_a_thousand()) {
         GTEST_SKIP() << "it needs 4000 descriptors";
     }
-    connect({"PLAIT_TLS=rc_verbs"});
-    add_sessions(peers - 1);
-
     const Ops sends = flood(there, 2), replies = flood(back, 2);
 
     expect_flood(target(), sends.size());
@@ -108,6 +134,34 @@ TEST_F(slow_sharing, a_thousand_peers_lock_less_than_16_mib_with_the_drivers_que
         RecordProperty(port_name(*device), static_cast<int>(strict_locked(device) / KiB));
         EXPECT_LT(strict_locked(device), 16 * MiB);
     }
+}
+
+TEST_F(slow_sharing, puts_and_gets_of_a_thousand_peers_lock_no_more_but_to_stage_small_ones)
+{
+    constexpr size_t length = 32 * KiB, staging = 64 * KiB;
+
+    if (!connect_a_thousand()) {
+        GTEST_SKIP() << "it needs 4000 descriptors";
+    }
+    Bytes from = pattern(length), to(length), room(length), direct_room(length);
+    const Region source = initiator().map(from), sink = initiator().map(to);
+    const Region ordinary = target().map(room), direct = map_direct(target(), direct_room);
+
+    near().counts = far().counts = {};
+    put_and_get(ordinary, from, to);
+    put_and_get(direct, from, to);
+    EXPECT_GE(near().counts.read_bytes, 2 * there.size() * length);
+    EXPECT_GE(near().counts.written_bytes, there.size() * length);
+    const size_t locked = strict_locked(&near());
+
+    RecordProperty("large", static_cast<int>(locked / KiB));
+    EXPECT_LT(locked, 16 * MiB);
+
+    put_and_get(direct, Buffer(from).part(0, 8), Buffer(to).part(0, 8));
+    RecordProperty("small", static_cast<int>(strict_locked(&near()) / KiB));
+    RecordProperty("target", static_cast<int>(strict_locked(&far()) / KiB));
+    EXPECT_LT(strict_locked(&near()), 16 * MiB + there.size() * staging);
+    EXPECT_LT(strict_locked(&far()), 16 * MiB);
 }
 
 TEST_F(sharing, one_lane_locks_less_than_a_mib)
@@ -134,6 +188,40 @@ TEST_F(sharing, a_peer_that_floods_a_busy_worker_leaves_receives_for_the_others)
     target().resume();
     expect_flood(target(), sends.size() + 1);
     EXPECT_EQ(0U, far().counts.not_ready);
+}
+
+TEST_F(sharing, a_peer_that_sends_without_credit_loses_its_lane_and_no_other_does)
+{
+    connect({"PLAIT_TLS=rc_verbs", "PLAIT_RC_DEPTH=4", "PLAIT_LOG_LEVEL=info"});
+    add_sessions(1);
+    settle();
+    target().pause();
+    near().repeats = 4;
+    const Op send = there[0]->send(Buffer(data).part(0, 8), flood_tag);
+
+    until([&] { return near().repeats == 0; });
+    target().resume();
+    until([&] { return log.count("the peer sent what no Plait would") > 0; });
+
+    Bytes received(8);
+
+    finish(target().recv(received, flood_tag));
+    expect_paired(*there[0], *back[0]);
+    expect_paired(to_target(), to_initiator());
+    EXPECT_FALSE(target().probe(flood_tag));
+    /* A late acknowledgement of the other session may have been the SEND that was repeated. */
+    EXPECT_EQ(1U, back[0]->counters().failovers + to_initiator().counters().failovers);
+}
+
+/* The repeat is within the receiver's bound, so it gives back one credit more than was spent. */
+TEST_F(sharing, a_peer_that_gives_back_credits_that_were_not_spent_loses_its_lane)
+{
+    connect({"PLAIT_TLS=rc_verbs", "PLAIT_LOG_LEVEL=info"});
+    settle();
+    near().repeats = 1;
+    chat_until([&] { return log.count("the peer gave back credits not its own") > 0; });
+    expect_paired(to_target(), to_initiator());
+    EXPECT_EQ(1U, to_target().counters().failovers);
 }
 
 /* The lanes are silent for longer than they may be, but for their bulk queue pairs. */

@@ -68,6 +68,7 @@ typedef struct strict_device {
     int connect_error;        /* likewise, for the move to RTR */
     unsigned packets_to_lose; /* of its next requests, which then wait until it `resends` */
     bool resends;
+    unsigned repeats; /* of its next SEND with data, each into a receive of its own */
     bool loses_half_filled_receives; /* of a shared queue, as Soft-RoCE does */
 
     strict_counts_t counts;

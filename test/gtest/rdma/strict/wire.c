@@ -310,6 +310,12 @@ static bool advance(pair_t *pair, request_t *request)
         return false;
     }
     request->status = peer != NULL ? carry_out(peer, pair, request) : IBV_WC_RETRY_EXC_ERR;
+    if (is_send(request) && request->status == IBV_WC_SUCCESS && request->local.length > 0 &&
+        device_of(pair)->repeats > 0) {
+        pair->is.context->device->repeats--;
+        request->verbs.imm_data = 0;
+        return true;
+    }
     request->stage =
         is_send(request) || request->status != IBV_WC_SUCCESS ? DONE : request->stage + 1;
     return true;
