@@ -163,7 +163,11 @@ void plait_handshake_refuse(plait_lane_t *lane, plait_status_t why, uint64_t inc
 bool plait_handshake_is_usable(const plait_lane_t *lane);
 
 /* Whether this side's HELLO asks for a session, instead of naming one that the peer has. */
-bool plait_handshake_is_first(const plait_session_t *session);
+static inline bool plait_handshake_is_first(const plait_session_t *session)
+{
+    return session->state != PLAIT_SESSION_JOINED &&
+           (session->ep->addressed || session->ep->origin == PLAIT_EP_CLIENT);
+}
 
 /* admit.c: the acceptor's half */
 bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct,

@@ -83,12 +83,6 @@ static void send_signed(plait_lane_t *lane, plait_packet_t *packet)
     send_sealed(lane, packet);
 }
 
-bool plait_handshake_is_first(const plait_session_t *session)
-{
-    return session->state != PLAIT_SESSION_JOINED &&
-           (session->ep->addressed || session->ep->origin == PLAIT_EP_CLIENT);
-}
-
 static void say_hello(plait_lane_t *lane)
 {
     plait_session_t *session = lane->session;
