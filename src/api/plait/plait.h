@@ -421,7 +421,7 @@ PLAIT_API plait_status_t plait_worker_query(plait_worker_t *worker, plait_worker
 typedef struct plait_counters {
     uint64_t bytes_sent; /* headers and replays included */
     uint64_t bytes_received;
-    uint64_t replays;   /* records sent again here after another lane failed */
+    uint64_t replays;   /* records sent again here after another lane failed or fell silent */
     uint64_t failovers; /* times that this lane failed */
 } plait_counters_t;
 
@@ -626,9 +626,9 @@ typedef struct plait_ep_info {
     plait_sockaddr_t peer_sockaddr;
     /* It never changes, and lives as long as the worker. New devices give the endpoint another. */
     const plait_ep_config_t *config;
-    uint64_t live_lanes; /* bitmaps over the configuration's lanes */
-    uint64_t suspect_lanes;
-    size_t stream_bytes; /* waiting for plait_stream_recv() */
+    uint64_t live_lanes;    /* bitmaps over the configuration's lanes */
+    uint64_t suspect_lanes; /* live, and silent */
+    size_t stream_bytes;    /* waiting for plait_stream_recv() */
     /* While it is pending: a connection has been accepted, and for PLAIT_PEER_TIMEOUT nothing was
      * said on it. The peer is busy, or is not Plait. */
     bool unanswered;

@@ -252,6 +252,9 @@ typedef struct plait_uct_ops {
     void (*close)(plait_uct_lane_t *lane, bool deliver);
     /* Optional, for lanes that can go silent. The component probes idle lanes by itself. */
     void (*health)(plait_uct_lane_t *lane, plait_uct_health_t *health);
+    /* Optional beside it: whether packets of the lane wait in this host for a slow device. The lane
+     * is then not doubted for being quiet. */
+    bool (*is_queued)(plait_uct_lane_t *lane);
 
     /* A lane takes data in one of two ways. As a stream: `send` takes what it can without blocking
      * and keeps no pointer. What it has taken leaves with no further call. After a short count,

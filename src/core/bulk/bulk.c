@@ -119,15 +119,20 @@ void plait_bulk_lane_closing(plait_lane_t *lane, bool deliver)
     bulk_of(lane)->out.operation = NULL;
 }
 
-void plait_bulk_lane_dropped(plait_lane_t *lane)
+void plait_bulk_stop_sources(plait_session_t *session)
 {
     plait_operation_t *source;
 
-    /* The sinks answer LANE_DOWN by asking for all that had not landed, so whatever left before
-     * that answer would be sent twice. */
-    while ((source = plait_stage_first(lane->session, PLAIT_STAGE_SOURCING)) != NULL) {
+    while ((source = plait_stage_first(session, PLAIT_STAGE_SOURCING)) != NULL) {
         plait_operation_move(source, PLAIT_STAGE_AWAITING);
     }
+}
+
+void plait_bulk_lane_dropped(plait_lane_t *lane)
+{
+    /* The sinks answer LANE_DOWN by asking for all that had not landed, so whatever left before
+     * that answer would be sent twice. */
+    plait_bulk_stop_sources(lane->session);
     /* Its writes can land until the peer has read of that, so flushes and later work wait for it.
      */
     if (plait_work_is_writing(lane)) {

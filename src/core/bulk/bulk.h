@@ -201,6 +201,7 @@ static inline plait_lane_t *plait_reading_lane(const plait_session_t *session)
 /* ---- bulk.c: connect/'s hooks, and the rest of the wiring ---- */
 
 void plait_bulk_lane_closing(plait_lane_t *lane, bool deliver);
+void plait_bulk_stop_sources(plait_session_t *session);
 void plait_bulk_lane_dropped(plait_lane_t *lane);
 void plait_bulk_lane_freed(plait_lane_t *lane);
 void plait_bulk_renumbered(plait_session_t *session, const uint8_t *numbers);

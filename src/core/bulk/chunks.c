@@ -278,7 +278,7 @@ static void begin_turn(plait_turn_t *turn)
 
 static plait_lane_map_t lanes_for(plait_operation_t *source)
 {
-    return connect_of(source->session)->bulk;
+    return plait_session_bulk_lanes(source->session);
 }
 
 /* Records go first on their carrier, and never inside a chunk. */

@@ -1,7 +1,7 @@
 /* bulk/: exchanges with a peer, which end with a DONE record, and the transfers that most are.
  *
  * A transfer moves the bytes of one operation's buffer to another's. Its sink drives it: it asks
- * for the ranges that it lacks, and asks again whenever the peer reports a lane down. No byte that
+ * for the ranges that it lacks, and asks again whenever a lane is lost or doubted. No byte that
  * has landed is written again. This layer owns those ranges, and the choice of how they move and on
  * which lane. With mem/, it is the only one that knows of RDMA or GPUs.
  *

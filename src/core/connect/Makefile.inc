@@ -10,6 +10,8 @@ libplait_core_la_SOURCES += \
 	src/core/connect/connect.h \
 	src/core/connect/devices.c \
 	src/core/connect/devices.h \
+	src/core/connect/doubt.c \
+	src/core/connect/doubt.h \
 	src/core/connect/end.c \
 	src/core/connect/endpoint.c \
 	src/core/connect/endpoint.h \

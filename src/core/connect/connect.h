@@ -3,6 +3,7 @@
 #define PLAIT_CORE_CONNECT_CONNECT_H
 
 #include "core/connect/change.h"
+#include "core/connect/doubt.h"
 #include "core/connect/outage.h"
 #include "core/connect/path.h"
 #include "core/connect/peer.h"
@@ -92,6 +93,9 @@ void plait_lane_free(plait_lane_t *lane);
 
 /* Closes a lane in any state, and draws the consequences for its path and session. */
 void plait_lane_fail(plait_lane_t *lane, plait_status_t why, const char *reason);
+
+/* Tells the log what has become of a lane that stays live. */
+void plait_lane_announce(const plait_lane_t *lane, const char *state, const char *reason);
 
 /* Puts a lane into its slot, in place of any older one. */
 void plait_lane_join(plait_lane_t *lane);

@@ -25,21 +25,32 @@ void plait_lane_fail(plait_lane_t *lane, plait_status_t why, const char *reason)
     }
 }
 
-static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_status_t why,
-                     const char *reason)
+static void log_state(const plait_lane_t *lane, plait_uct_log_level_t level, const char *state,
+                      const char *reason)
 {
     plait_ep_t *ep = lane->session->ep;
     const plait_log_t *log = &ep->worker->settings->log;
     const plait_lane_config_t *config = &ep->config->lanes[connect_of(lane)->slot];
-    bool up = kind == PLAIT_EVENT_LANE_UP;
-    plait_uct_log_level_t level = up || why != PLAIT_OK ? PLAIT_UCT_LOG_INFO : PLAIT_UCT_LOG_DEBUG;
     char name[PLAIT_EP_NAME_SIZE];
 
     if (log->level >= level) {
         plait_log(log, level, "lane %u (%s %s) to %s is %s: %s", connect_of(lane)->slot,
-                  config->transport, lane->uct->device, plait_ep_name(ep, name), up ? "up" : "down",
-                  reason);
+                  config->transport, lane->uct->device, plait_ep_name(ep, name), state, reason);
     }
+}
+
+void plait_lane_announce(const plait_lane_t *lane, const char *state, const char *reason)
+{
+    log_state(lane, PLAIT_UCT_LOG_INFO, state, reason);
+}
+
+static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_status_t why,
+                     const char *reason)
+{
+    bool up = kind == PLAIT_EVENT_LANE_UP;
+
+    log_state(lane, up || why != PLAIT_OK ? PLAIT_UCT_LOG_INFO : PLAIT_UCT_LOG_DEBUG,
+              up ? "up" : "down", reason);
     if (up) {
         plait_outage_end(lane);
     } else if (why != PLAIT_OK) {
@@ -47,15 +58,32 @@ static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_st
     } else {
         plait_outage_excuse(lane->session, connect_of(lane)->slot);
     }
-    plait_ep_event(ep, kind, connect_of(lane)->slot, why);
+    plait_ep_event(lane->session->ep, kind, connect_of(lane)->slot, why);
+}
+
+/* The last call may have been lost with the lane, and the price of a guess was counted in its
+ * bytes. Some lane has to be trusted. */
+static void forget_doubts(plait_session_t *session, unsigned slot)
+{
+    plait_lane_map_t lanes = connect_of(session)->doubts.lanes & ~plait_lane_bit(slot);
+
+    connect_of(session)->doubts =
+        (plait_doubts_t){.lanes = lanes != connect_of(session)->live ? lanes : 0};
+    plait_lane_map_for_each (other, connect_of(session)->live) {
+        plait_connect_lane_t *lane = connect_of(plait_session_lane(session, other));
+
+        lane->quiet = lane->quiet == PLAIT_QUIET_CALLED ? PLAIT_QUIET_STUCK : lane->quiet;
+    }
 }
 
 /* The lane is closed before its work moves: a chunk still on it could otherwise land after its
- * transfer has completed. The peer asks again for what was on it once it reads LANE_DOWN. */
+ * transfer has completed. The peer asks again for what was on it once it reads LANE_DOWN,
+ * unless it has done so for a doubt. */
 void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
 {
     plait_session_t *session = lane->session;
     unsigned slot = connect_of(lane)->slot;
+    bool vacated = !plait_lane_map_has(plait_session_trusted(session), slot);
     /* A ring's frames are taken back below, and a device's work must not go on. */
     bool signed_off = why == PLAIT_OK && !plait_lane_is_ring(lane) &&
                       plait_lane_sign_off(lane, 0) && !plait_lane_offloads(lane);
@@ -63,6 +91,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     connect_of(session)->live &= ~plait_lane_bit(slot);
     connect_of(session)->suspect &= ~plait_lane_bit(slot);
     connect_of(session)->slots[slot].lane = NULL;
+    forget_doubts(session, slot);
     lane->counters->failovers += why != PLAIT_OK;
     plait_stat_lane_down(lane, why, reason);
     announce(lane, PLAIT_EVENT_LANE_DOWN, why, reason);
@@ -71,17 +100,16 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     plait_rails_review(session);
 
     if (session->records.carrier == lane) {
-        unsigned heir = plait_lane_map_next(connect_of(session)->live, 0);
-
         if (plait_lane_is_ring(lane) && !plait_records_reclaim(session, lane)) {
             plait_session_out_of_memory(session);
         }
-        plait_records_move(session,
-                           heir < PLAIT_MAX_LANES ? connect_of(session)->slots[heir].lane : NULL);
+        plait_records_move(session, plait_session_best_lane(session));
     }
-    plait_record_send(session, PLAIT_RECORD_LANE_DOWN, 0, (unsigned)-why,
-                      connect_of(lane)->incarnation);
-    connect_of(session->worker)->hooks->lane_dropped(lane);
+    plait_record_send(session, PLAIT_RECORD_LANE_DOWN, vacated ? PLAIT_DOWN_VACATED : 0,
+                      (unsigned)-why, connect_of(lane)->incarnation);
+    if (!vacated) {
+        connect_of(session->worker)->hooks->lane_dropped(lane);
+    }
     plait_records_ack_soon(session);
     plait_supervise_soon(session);
 }
@@ -229,6 +257,8 @@ bool plait_lane_on_down(plait_session_t *session, const plait_frame_t *frame, pl
     if (slot != PLAIT_SLOT_NONE) {
         follow_down(session, slot, incarnation, (plait_status_t)-frame->aux);
     }
-    connect_of(session->worker)->hooks->peer_dropped_lane(session);
+    if ((frame->flags & PLAIT_DOWN_VACATED) == 0) {
+        connect_of(session->worker)->hooks->ask_again(session);
+    }
     return true;
 }

@@ -329,7 +329,7 @@ static void on_confirm(plait_lane_t *lane, plait_bytes_t fields)
     join_session(lane, fields);
     finish(lane);
     if (lane->state == PLAIT_LANE_LIVE && plait_lane_flush(lane)) {
-        plait_lane_send_ack(lane);
+        plait_lane_send_ack(lane, false);
     }
 }
 

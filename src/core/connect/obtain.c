@@ -160,7 +160,7 @@ static void describe_session(const plait_session_t *session, plait_ep_info_t *in
         info->peer_sockaddr = connect_of(session)->cm->remote;
     }
     info->live_lanes = connect_of(session)->live;
-    info->suspect_lanes = connect_of(session)->suspect;
+    info->suspect_lanes = plait_session_silent(session);
     plait_lane_map_for_each (slot, connect_of(session)->live) {
         if (plait_lane_is_encrypted(connect_of(session)->slots[slot].lane)) {
             info->encrypted_lanes |= plait_lane_bit(slot);

@@ -109,7 +109,7 @@ uint64_t plait_paths_probe(plait_session_t *session, uint64_t now);
 /* stall.c */
 
 /* For how long a lane may owe an answer before it counts as silent. */
-uint64_t plait_stall_patience(const plait_session_t *session, const plait_uct_health_t *health);
+uint64_t plait_stall_patience(const plait_lane_t *lane, const plait_uct_health_t *health);
 
 static inline void plait_stall_clear(plait_paths_t *paths)
 {

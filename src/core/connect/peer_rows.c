@@ -202,8 +202,8 @@ static plait_stat_lane_state_t state_of(const plait_session_t *session, unsigned
     const plait_stat_row_t *row = connect_of(session)->slots[slot].row;
 
     if (plait_lane_map_has(connect_of(session)->live, slot)) {
-        return plait_lane_map_has(connect_of(session)->suspect, slot) ? PLAIT_STAT_SILENT
-                                                                      : PLAIT_STAT_UP;
+        return plait_lane_map_has(plait_session_silent(session), slot) ? PLAIT_STAT_SILENT
+                                                                       : PLAIT_STAT_UP;
     }
     if (!plait_lane_map_has(sought, slot) || row->lane.cause == 0) {
         return PLAIT_STAT_CLOSED;

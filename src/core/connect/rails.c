@@ -23,11 +23,10 @@ static plait_lane_map_t kin_of(const plait_session_t *session, unsigned slot)
 void plait_rails_review(plait_session_t *session)
 {
     const plait_lane_config_t *configs = session->ep->config->lanes;
-    plait_lane_map_t kin = connect_of(session)->live != 0
-                               ? kin_of(session, plait_lane_map_next(connect_of(session)->live, 0))
-                               : 0;
+    plait_lane_map_t trusted = plait_session_trusted(session);
+    plait_lane_map_t kin = trusted != 0 ? kin_of(session, plait_lane_map_next(trusted, 0)) : 0;
 
-    connect_of(session)->bulk = connect_of(session)->live & kin;
+    connect_of(session)->bulk = trusted & kin;
     connect_of(session)->offloading = 0;
     connect_of(session)->rails = 0;
     plait_lane_map_for_each (slot, connect_of(session)->live) {

@@ -32,8 +32,10 @@ typedef struct plait_connect_hooks {
     /* Its session goes on, and has numbered the record that tells the peer. */
     void (*lane_dropped)(plait_lane_t *lane);
     void (*lane_freed)(plait_lane_t *lane);
-    /* The peer has closed a lane, so what was on it may be lost. */
-    void (*peer_dropped_lane)(plait_session_t *session);
+    /* What the peer had put on a lane may be lost, so this end asks for it again. */
+    void (*ask_again)(plait_session_t *session);
+    /* The peer's next records do so, and replace all that it has asked for until now. */
+    void (*peer_asks_again)(plait_session_t *session);
     /* Each slot has a new number, or PLAIT_SLOT_NONE. */
     void (*renumbered)(plait_session_t *session, const uint8_t *numbers);
 } plait_connect_hooks_t;
@@ -64,6 +66,7 @@ typedef struct plait_connect_worker {
     plait_list_t strangers; /* accepted lanes that have not said HELLO */
     unsigned stranger_count;
     struct plait_secure *secure; /* NULL until a lane is encrypted */
+    uint64_t looks_booked;       /* until when quick looks have had their share of the time */
 
     /* What is freed once no component is on the stack. */
     bool needs_reap;
@@ -79,17 +82,38 @@ typedef struct plait_slot {
     plait_stat_row_t *row; /* has its counters; NULL until it is first used */
 } plait_slot_t;
 
+/* See doubt.c. */
+typedef struct plait_doubts {
+    plait_lane_map_t lanes; /* live ones that get no work, and never all of them */
+    uint64_t paid_at;       /* the bytes moved by which wrong guesses are paid for */
+    uint32_t stake;         /* the bytes that the present guess repeats */
+    bool calling;           /* the peer has yet to answer */
+    bool awaits_echo;
+    bool holds_chunks; /* which would queue in front of those that have to be sent again */
+} plait_doubts_t;
+
+/* How far a lane is on the way to being doubted. */
+typedef enum PLAIT_SMALL plait_quiet {
+    PLAIT_QUIET_NOT,
+    PLAIT_QUIET_STUCK, /* it holds work, and has delivered none since `quiet_since` */
+    PLAIT_QUIET_DUE,   /* for long enough to call the peer */
+    PLAIT_QUIET_CALLED,
+    PLAIT_QUIET_ANSWERED, /* at `quiet_since` */
+    PLAIT_QUIET_SILENT
+} plait_quiet_t;
+
 typedef struct plait_connect_session {
     plait_session_t session;
 
     /* Readable. */
     plait_lane_map_t live;
-    plait_lane_map_t bulk;       /* the live lanes of the best live transport */
+    plait_lane_map_t bulk;       /* the trusted lanes of the best transport that has any */
     plait_lane_map_t rails;      /* that transport's slots that have devices of their own */
     plait_lane_map_t offloading; /* the live lanes whose devices move bulk data by themselves */
 
     /* Private. */
     plait_lane_map_t suspect;
+    plait_doubts_t doubts;
     plait_lane_map_t wanted; /* for being nearest to some memory, at either end */
     plait_slot_t *slots;
     uint8_t peer_carrier; /* the slot, as it last said, or PLAIT_SLOT_NONE */
@@ -128,6 +152,9 @@ typedef struct plait_connect_lane {
     uint32_t chunk_at; /* the low half of the bytes that its slot had sent when `chunked` was set */
     bool chunked;      /* it holds a chunk that nothing is known to have come of */
     bool deliver_on_close;
+    plait_quiet_t quiet;
+    uint32_t received; /* the low half of its slot's bytes, at the last call */
+    uint64_t quiet_since;
     uint64_t silent_since; /* zero unless an answer is overdue */
     uint64_t delivered;
     plait_list_t link;       /* in the worker's strangers or closed lanes, or a session's joining */
@@ -240,6 +267,32 @@ static inline plait_lane_t *plait_session_lane(const plait_session_t *session, u
 static inline plait_lane_map_t plait_session_healthy(const plait_session_t *session)
 {
     return connect_of(session)->live & ~connect_of(session)->suspect;
+}
+
+/* The lanes that work may take. There are some as long as any is live. */
+static inline plait_lane_map_t plait_session_trusted(const plait_session_t *session)
+{
+    return connect_of(session)->live & ~connect_of(session)->doubts.lanes;
+}
+
+/* The lanes that chunks may take now. */
+static inline plait_lane_map_t plait_session_bulk_lanes(const plait_session_t *session)
+{
+    return connect_of(session)->doubts.holds_chunks ? 0 : connect_of(session)->bulk;
+}
+
+/* The one that the records should take, or NULL. */
+static inline plait_lane_t *plait_session_best_lane(const plait_session_t *session)
+{
+    unsigned slot = plait_lane_map_next(plait_session_trusted(session), 0);
+
+    return slot < PLAIT_MAX_LANES ? plait_session_lane(session, slot) : NULL;
+}
+
+/* The live lanes that the application is told are silent. */
+static inline plait_lane_map_t plait_session_silent(const plait_session_t *session)
+{
+    return connect_of(session)->suspect | connect_of(session)->doubts.lanes;
 }
 
 static inline plait_lane_t *plait_lane_at(plait_list_t *link)

@@ -14,12 +14,33 @@
 
 /* Beyond the round trip. It outlasts a delayed acknowledgement. */
 #define SILENCE_NS (150 * PLAIT_MS)
+#define REPRIEVE_NS PLAIT_SECOND /* and this, three retransmissions */
 
-uint64_t plait_stall_patience(const plait_session_t *session, const plait_uct_health_t *health)
+/* A lane whose work can leave it (doubt.c) need not close early. But with all lanes silent there is
+ * nowhere to go, and other paths should soon be dialled. */
+static uint64_t reprieve_of(const plait_lane_t *lane)
 {
-    uint64_t chosen = session->worker->settings->lane_timeout_ns;
+    const plait_session_t *session = lane->session;
+    plait_lane_map_t others = connect_of(session)->live & ~plait_lane_bit(connect_of(lane)->slot);
+    uint64_t reprieve = others != 0 ? PLAIT_RESEND_NS : 0;
 
-    return chosen != 0 ? chosen : SILENCE_NS + 4 * health->rtt_ns;
+    plait_lane_map_for_each (slot, others) {
+        uint64_t since = connect_of(plait_session_lane(session, slot))->silent_since;
+
+        reprieve =
+            since == 0 || session->worker->now < since + PLAIT_RESEND_NS ? REPRIEVE_NS : reprieve;
+    }
+    return plait_lane_offloads(lane)
+               ? 0
+               : plait_min(reprieve, session->worker->settings->peer_timeout_ns / 4);
+}
+
+uint64_t plait_stall_patience(const plait_lane_t *lane, const plait_uct_health_t *health)
+{
+    uint64_t chosen = lane->session->worker->settings->lane_timeout_ns;
+    uint64_t reprieve = lane->state == PLAIT_LANE_LIVE ? reprieve_of(lane) : 0;
+
+    return chosen != 0 ? chosen : plait_max(SILENCE_NS, reprieve) + 4 * health->rtt_ns;
 }
 
 /* Wraps, so only differences mean anything. */
@@ -95,7 +116,7 @@ void plait_stall_lane_lost(plait_session_t *session, plait_lane_t *lane, plait_s
     }
     if (connect_of(lane)->chunked || !records_pass || !stall->chunked) {
         strike(session, lane, why,
-               plait_sum(plait_stall_patience(session, &health), greeting_stuck_for(session)));
+               plait_sum(plait_stall_patience(lane, &health), greeting_stuck_for(session)));
     }
     stall->acked = acked;
     stall->chunked |= connect_of(lane)->chunked;

@@ -4,8 +4,7 @@
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 
-#define WATCH_NS (25 * PLAIT_MS) /* between looks at a lane with data on its way */
-#define LOST_NS (100 * PLAIT_MS) /* and at a session with no healthy lane */
+#define LOST_NS (100 * PLAIT_MS) /* between looks at a session with no healthy lane */
 #define STAGGER_NS (20 * PLAIT_MS)
 #define DIAL_NS (250 * PLAIT_MS)  /* for a first dial to connect; it doubles twice */
 #define HANDSHAKE_NS PLAIT_SECOND /* of silence, or of deference to the peer's dial */
@@ -50,16 +49,20 @@ static uint64_t overdue(look_t *look, plait_lane_t *lane)
     }
     lane->ops->health(lane->uct, &health);
     plait_stall_observe(lane, &health);
-    if (!health.waiting || health.delivered != connect_of(lane)->delivered ||
-        connect_of(lane)->silent_since == 0) {
+    bool moved = health.delivered != connect_of(lane)->delivered;
+
+    if (!health.waiting || moved || connect_of(lane)->silent_since == 0) {
         connect_of(lane)->silent_since = health.waiting ? look->now : 0;
     }
     connect_of(lane)->delivered = health.delivered;
+    if (lane->state == PLAIT_LANE_LIVE) {
+        look_again(look, plait_doubt_observe(lane, &health, moved, look->now));
+    }
     look_again(look, look->now + (health.waiting
-                                      ? WATCH_NS
+                                      ? PLAIT_WATCH_NS
                                       : plait_min(PLAIT_SECOND, settings->peer_timeout_ns / 4)));
     return health.waiting ? plait_excess(look->now - connect_of(lane)->silent_since,
-                                         plait_stall_patience(look->session, &health))
+                                         plait_stall_patience(lane, &health))
                           : 0;
 }
 
@@ -85,6 +88,7 @@ static void check_live(look_t *look)
             plait_outage_suspect(connect_of(session)->slots[slot].lane);
         }
     }
+    plait_doubts_settle(session);
 }
 
 /* A busy peer is waited for however long it takes, and nothing tells it from another program. Ranks
@@ -217,7 +221,7 @@ static void seek(look_t *look)
 
     plait_stall_skip_absence(session, look->now);
     if (unanswered && paths->due_at != 0) {
-        paths->silence += plait_min(look->now, paths->due_at + WATCH_NS) - paths->checked_at;
+        paths->silence += plait_min(look->now, paths->due_at + PLAIT_WATCH_NS) - paths->checked_at;
     }
     if (status == PLAIT_OK && unanswered && paths->last_chance &&
         paths->silence >= plait_sum(timeout, DIAL_NS)) {
@@ -300,13 +304,12 @@ static bool pursue(look_t *look, unsigned slot, bool wanted)
 static void retire(look_t *look, plait_lane_t *lane)
 {
     const plait_session_t *session = look->session;
-    const plait_lane_t *best =
-        connect_of(session)->slots[plait_lane_map_next(connect_of(session)->live, 0)].lane;
+    const plait_lane_t *best = plait_session_best_lane(session);
 
     if (plait_lane_is_between_frames(lane) || look->now >= best->since + HANDSHAKE_NS) {
         plait_lane_drop(lane, PLAIT_OK, "a better lane has taken over");
     } else {
-        look_again(look, look->now + WATCH_NS);
+        look_again(look, look->now + PLAIT_WATCH_NS);
     }
 }
 
@@ -351,8 +354,7 @@ static void tend(look_t *look)
 static void return_to_best(plait_session_t *session)
 {
     const plait_records_t *records = &session->records;
-    plait_lane_t *best =
-        connect_of(session)->slots[plait_lane_map_next(connect_of(session)->live, 0)].lane;
+    plait_lane_t *best = plait_session_best_lane(session);
 
     if (best != records->carrier && best->heard && !records->torn &&
         !plait_lane_is_ring(records->carrier)) {
@@ -393,7 +395,7 @@ void plait_supervise(plait_timer_t *timer)
     bool has_traffic = plait_records_review(session);
 
     if (has_traffic) {
-        look_again(&look, look.now + WATCH_NS);
+        look_again(&look, plait_doubt_next_look(session, look.now));
     }
     connect_of(session->worker)->hooks->session_reviewed(session, has_traffic);
     if (look.next != PLAIT_NEVER) {
@@ -405,6 +407,6 @@ void plait_supervise_traffic(plait_session_t *session)
 {
     if (session->state != PLAIT_SESSION_ENDED) {
         plait_worker_timer(session->worker, &connect_of(session)->timer,
-                           session->worker->now + WATCH_NS);
+                           plait_doubt_next_look(session, session->worker->now));
     }
 }

@@ -34,6 +34,10 @@ static PLAIT_APART bool pass_over(plait_session_t *session, plait_lane_t *lane, 
 
         if (valid && frame.type == PLAIT_FRAME_ACK) {
             hooks->acknowledged(lane, frame.flags);
+            if ((frame.flags & (PLAIT_ACK_CALL | PLAIT_ACK_ANSWER)) != 0 &&
+                lane->state == PLAIT_LANE_LIVE) {
+                hooks->signalled(lane, &frame);
+            }
         }
         return valid;
     }

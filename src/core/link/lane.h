@@ -32,6 +32,10 @@ struct plait_lane {
 
     /* Private. */
     bool may_hold_chunks; /* chunks may still fill its buffer */
+    uint8_t signal;       /* the flags of an ACK frame that it owes, with PLAIT_SIGNAL_DUE */
+    uint8_t call;         /* the number of the peer's last call on it */
+    uint16_t excuses;     /* what the answer to it has in `seq` */
+    uint32_t unneeded;    /* the low half of its bytes that are delivered, or that nobody awaits */
 
     /* Output that must finish before anything else: `head`, then its chunk's payload or `spill`. */
     uint8_t head_length;
@@ -78,6 +82,17 @@ static inline plait_uct_health_t plait_lane_health(const plait_lane_t *lane)
         lane->ops->health(lane->uct, &health);
     }
     return health;
+}
+
+/* Whether anything that the peer may be waiting for has been written since the mark. */
+static inline bool plait_lane_holds_work(const plait_lane_t *lane)
+{
+    return (uint32_t)lane->counters->bytes_sent != lane->unneeded;
+}
+
+static inline void plait_lane_mark_delivered(plait_lane_t *lane)
+{
+    lane->unneeded = (uint32_t)lane->counters->bytes_sent;
 }
 
 /* ---- lane.c ---- */
@@ -219,8 +234,13 @@ static inline bool plait_lane_has_unsent_packet(const plait_lane_t *lane)
 }
 
 /* These two need a lane that can take a new frame. A chunk also needs a stream lane. */
-bool plait_lane_send_ack(plait_lane_t *lane);
+bool plait_lane_send_ack(plait_lane_t *lane, bool needed);
 void plait_lane_send_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header);
+
+/* Sends an ACK frame with these flags on a live lane, as soon as that is between two frames. */
+#define PLAIT_SIGNAL_DUE 0x80U
+void plait_lane_signal(plait_lane_t *lane, unsigned flags);
+void plait_lane_answer(plait_lane_t *lane, uint8_t call, uint16_t excuses);
 
 /* Writes what is left of the chunk's header, for which the first entry of `iov` is kept free, and
  * then the `length` bytes of the other `count`. Returns how many of those it took. */
@@ -231,6 +251,9 @@ bool plait_lane_recall_chunk(plait_lane_t *lane);
 
 /* Room of the lane's own for the rest of the payload, or NULL. */
 uint8_t *plait_lane_keep_chunk(plait_lane_t *lane);
+
+/* Likewise for `length` bytes of records, on a lane that is part-way through the first. */
+uint8_t *plait_lane_keep_records(plait_lane_t *lane, size_t length);
 
 /* Whether it has room, and no frame is half written. */
 bool plait_lane_is_between_frames(const plait_lane_t *lane);

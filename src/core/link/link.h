@@ -33,6 +33,8 @@ typedef struct plait_link_hooks {
     /* The peer has used a lane for the first time, or has acknowledged with these flags. */
     void (*heard)(plait_lane_t *lane);
     void (*acknowledged)(plait_lane_t *lane, unsigned flags);
+    /* That frame is also a call or an answer, and its lane is still live. */
+    void (*signalled)(plait_lane_t *lane, const plait_frame_t *frame);
     /* A session that was quiet has something on its way, so silence would mean something. */
     void (*traffic)(plait_session_t *session);
     /* After plait_records_await(): records may have been written, acknowledged or confirmed. */

@@ -107,6 +107,35 @@ size_t plait_lane_write_chunk(plait_lane_t *lane, struct iovec *iov, unsigned co
     return plait_excess(taken, head);
 }
 
+static bool is_torn(const plait_lane_t *lane)
+{
+    return lane->session->records.carrier == lane && lane->session->records.torn;
+}
+
+/* Any ACK frame also gives the signal that is due. A stream lane then has to be flushed. */
+static PLAIT_APART bool begin_ack(plait_lane_t *lane, unsigned flags, bool needed)
+{
+    const plait_records_t *records = &lane->session->records;
+    plait_frame_t frame = {.length = sizeof frame,
+                           .type = PLAIT_FRAME_ACK,
+                           .flags = (uint8_t)(flags | (lane->signal & ~PLAIT_SIGNAL_DUE) |
+                                              (lane == records->carrier ? PLAIT_ACK_CARRIER : 0)),
+                           .aux = (uint16_t)(records->call | lane->call << 8),
+                           .seq = lane->excuses,
+                           .ack = (uint32_t)records->executed};
+
+    if (!plait_lane_is_ring(lane)) {
+        lane->head.frame = frame;
+        lane->head_length = sizeof frame;
+        lane->head_sent = 0;
+    } else if (put_bytes(lane, (const uint8_t *)&frame, sizeof frame) == 0) {
+        return false;
+    }
+    lane->signal = 0;
+    lane->unneeded += needed ? 0 : frame.length;
+    return true;
+}
+
 bool plait_lane_flush(plait_lane_t *lane)
 {
     while (!lane->blocked) {
@@ -116,6 +145,8 @@ bool plait_lane_flush(plait_lane_t *lane)
             plait_lane_write_chunk(lane, &(struct iovec){0}, 0, 0);
         } else if (lane->spill != NULL) {
             write_spill(lane);
+        } else if (plait_unlikely(lane->signal != 0) && !is_torn(lane)) {
+            begin_ack(lane, 0, false);
         } else {
             return true;
         }
@@ -151,45 +182,43 @@ void plait_lane_send_packet(plait_lane_t *lane, const uint8_t *packet, size_t le
     }
 }
 
-static void start_frame(plait_lane_t *lane, uint8_t head_length)
+static bool send_ack(plait_lane_t *lane, unsigned flags, bool needed)
 {
-    lane->head_length = head_length;
-    lane->head_sent = 0;
+    bool begun = begin_ack(lane, flags, needed);
+
     plait_lane_flush(lane);
+    return begun;
 }
 
-static bool send_ack(plait_lane_t *lane, unsigned flags)
+bool plait_lane_send_ack(plait_lane_t *lane, bool needed)
 {
-    flags |= lane == lane->session->records.carrier ? PLAIT_ACK_CARRIER : 0;
-    plait_frame_t frame = {.length = sizeof frame,
-                           .type = PLAIT_FRAME_ACK,
-                           .flags = (uint8_t)flags,
-                           .ack = (uint32_t)lane->session->records.executed};
-
-    if (plait_lane_is_ring(lane)) {
-        return put_bytes(lane, (const uint8_t *)&frame, sizeof frame) > 0;
-    }
-    lane->head.frame = frame;
-    start_frame(lane, sizeof frame);
-    return true;
-}
-
-bool plait_lane_send_ack(plait_lane_t *lane)
-{
-    return send_ack(lane, 0);
+    return send_ack(lane, 0, needed);
 }
 
 bool plait_lane_is_between_frames(const plait_lane_t *lane)
 {
-    const plait_records_t *records = &lane->session->records;
-
     return !lane->blocked && lane->head_sent >= lane->head_length && lane->payload_unsent == 0 &&
-           lane->spill == NULL && !(records->carrier == lane && records->torn);
+           lane->spill == NULL && !is_torn(lane);
+}
+
+void plait_lane_signal(plait_lane_t *lane, unsigned flags)
+{
+    lane->signal |= (uint8_t)(flags | PLAIT_SIGNAL_DUE);
+    if (plait_lane_is_between_frames(lane)) {
+        plait_lane_flush(lane);
+    }
+}
+
+void plait_lane_answer(plait_lane_t *lane, uint8_t call, uint16_t excuses)
+{
+    lane->excuses = excuses;
+    lane->call = call;
+    plait_lane_signal(lane, PLAIT_ACK_ANSWER);
 }
 
 bool plait_lane_sign_off(plait_lane_t *lane, unsigned flags)
 {
-    return plait_lane_is_between_frames(lane) && send_ack(lane, PLAIT_ACK_LAST | flags);
+    return plait_lane_is_between_frames(lane) && send_ack(lane, PLAIT_ACK_LAST | flags, false);
 }
 
 void plait_lane_send_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header)
@@ -198,7 +227,9 @@ void plait_lane_send_chunk(plait_lane_t *lane, const plait_wire_chunk_t *header)
     lane->may_hold_chunks = lane->ops->health != NULL;
     lane->head = *header;
     lane->payload_unsent = header->frame.length - (uint32_t)sizeof *header;
-    start_frame(lane, sizeof *header);
+    lane->head_length = sizeof *header;
+    lane->head_sent = 0;
+    plait_lane_flush(lane);
 }
 
 bool plait_lane_recall_chunk(plait_lane_t *lane)
@@ -216,5 +247,12 @@ uint8_t *plait_lane_keep_chunk(plait_lane_t *lane)
     if (make_spill(lane, lane->payload_unsent)) {
         lane->payload_unsent = 0;
     }
+    return lane->spill;
+}
+
+uint8_t *plait_lane_keep_records(plait_lane_t *lane, size_t length)
+{
+    plait_assert(is_torn(lane) && lane->spill == NULL);
+    make_spill(lane, length);
     return lane->spill;
 }

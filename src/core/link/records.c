@@ -384,6 +384,24 @@ void plait_records_move(plait_session_t *session, plait_lane_t *lane)
     plait_session_wake(session);
 }
 
+/* TLS may have sealed well beyond the record that is torn, so the lane gets all that is unsent. */
+bool plait_records_leave(plait_session_t *session)
+{
+    const plait_records_t *records = &session->records;
+    size_t offset = records->cursor_offset;
+
+    if (!records->torn) {
+        return true;
+    }
+    uint8_t *rest = plait_lane_keep_records(records->carrier, records->unsent);
+
+    for (const plait_record_block_t *block = records->cursor; rest != NULL && block != NULL;
+         block = block->next, offset = 0) {
+        rest = mempcpy(rest, block->data + offset, block->used - offset);
+    }
+    return rest != NULL;
+}
+
 bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane)
 {
     plait_records_t *records = &session->records;
@@ -436,8 +454,10 @@ void plait_records_acknowledge(plait_session_t *session)
     plait_records_t *records = &session->records;
 
     if (records->ack_due && records->carrier != NULL && !records->torn &&
-        plait_lane_flush(records->carrier) && plait_lane_send_ack(records->carrier)) {
+        plait_lane_flush(records->carrier) &&
+        plait_lane_send_ack(records->carrier, records->ack_needed)) {
         records->ack_due = false;
+        records->ack_needed = false;
         records->owed = 0;
     }
 }
@@ -447,7 +467,8 @@ bool plait_records_review(plait_session_t *session)
     plait_records_t *records = &session->records;
 
     if (records->owed > 0) {
-        plait_records_ack_soon(session);
+        records->ack_due = true;
+        plait_session_wake(session);
     }
     records->watched = records->wrote;
     records->wrote = false;

@@ -60,6 +60,10 @@ bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms)
 /* Makes `lane`, or nothing, the carrier, which starts from the first unacknowledged record. */
 void plait_records_move(plait_session_t *session, plait_lane_t *lane);
 
+/* Comes first if the old carrier stays open: gives it a copy of what it must yet write to end on a
+ * whole record. False without memory. */
+bool plait_records_leave(plait_session_t *session);
+
 /* Takes back what a closing ring has not delivered. False without memory. */
 bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane);
 
@@ -81,7 +85,13 @@ static inline void plait_records_end_burst(plait_session_t *session)
 static inline void plait_records_ack_soon(plait_session_t *session)
 {
     session->records.ack_due = true;
+    session->records.ack_needed = true;
     plait_session_wake(session);
+}
+
+static inline void plait_records_next_call(plait_session_t *session)
+{
+    session->records.call++;
 }
 
 /* Sends the acknowledgement that is due, if the carrier can take it. */

@@ -32,13 +32,15 @@ typedef struct plait_records {
     bool torn; /* the carrier may be part-way through a record */
     bool ack_due;
     bool awaited; /* see plait_records_await() */
+    uint8_t call; /* the number of this end's last call for an answer */
 
     /* Private. */
-    bool in_ring;   /* where the record being built is */
-    bool watched;   /* there has been traffic lately, and the hook has been told */
-    bool wrote;     /* since plait_records_review() */
-    uint64_t asked; /* a SYNC sent to make room for sends with no operation */
-    size_t owed;    /* bytes that the peer keeps for want of an acknowledgement */
+    bool in_ring;    /* where the record being built is */
+    bool watched;    /* there has been traffic lately, and the hook has been told */
+    bool wrote;      /* since plait_records_review() */
+    bool ack_needed; /* the peer may be waiting for the one that is due */
+    uint64_t asked;  /* a SYNC sent to make room for sends with no operation */
+    size_t owed;     /* bytes that the peer keeps for want of an acknowledgement */
 
     /* What no ring keeps: sent and unacknowledged before the cursor, unsent from it on. */
     plait_record_block_t *head;

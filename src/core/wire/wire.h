@@ -198,6 +198,7 @@ typedef enum plait_frame_type {
     PLAIT_RECORD_LEND,     /* plait_wire_lend_t, extents: the next piece of a source on a GPU */
     PLAIT_RECORD_BORROW,   /* plait_wire_borrow_t: asks for one more LEND */
     PLAIT_RECORD_RECALL,   /* the id of an allocation that the reader should close */
+    PLAIT_RECORD_DOUBT,    /* plait_wire_doubt_t: the sender's work has left a lane that is open */
     PLAIT_FRAME_TYPES
 } plait_frame_type_t;
 
@@ -217,6 +218,10 @@ enum {
     PLAIT_ACK_CARRIER = 1,    /* the sender's records now take this lane */
     PLAIT_ACK_LAST = 2,       /* the sender is closing this lane, and nothing has failed */
     PLAIT_ACK_ENDED = 4,      /* along with its session */
+    PLAIT_ACK_CALL = 8,       /* asks for a frame on each lane; `aux` has its number, low */
+    PLAIT_ACK_ANSWER = 16,    /* to the call on this lane, whose number is high in `aux` */
+    PLAIT_DOWN_VACATED = 1,   /* the lane has had no work since the sender's DOUBT */
+    PLAIT_DOUBT_ECHO = 1,     /* it answers the reader's DOUBT */
     PLAIT_MORE_ABORT = 1,     /* the message was cancelled half-way */
     PLAIT_PULL_MORE = 1,      /* adds to what was asked for, instead of replacing it */
     PLAIT_PULL_COPY = 2,      /* as chunks: the sink cannot read the source */
@@ -264,6 +269,11 @@ typedef struct PLAIT_WIRE plait_wire_chunk {
     uint64_t id;
     uint64_t offset;
 } plait_wire_chunk_t;
+
+typedef struct PLAIT_WIRE plait_wire_doubt {
+    uint64_t incarnation;
+    uint64_t stake; /* about how many bytes the sender will repeat */
+} plait_wire_doubt_t;
 
 typedef struct PLAIT_WIRE plait_wire_message {
     uint64_t tag;

@@ -1,6 +1,7 @@
 /* Making the kernel probe a connection, and reading what the peer's kernel has answered. */
 #include "plugins/socket/socket.h"
 
+#include <linux/sock_diag.h>
 #include <linux/tcp.h>
 
 #ifndef TCP_RTO_MAX_MS
@@ -91,4 +92,15 @@ void plait_socket_health(plait_uct_lane_t *base, plait_uct_health_t *health)
         .rtt_ns = info.tcpi_rtt * 1000ULL,
         .waiting = lane->state == PLAIT_SOCKET_DIALLING ||
                    is_waiting(&info, size > offsetof(struct tcp_info, tcpi_snd_wnd))};
+}
+
+/* A packet counts against its socket until the device has sent it. */
+bool plait_socket_is_queued(plait_uct_lane_t *base)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+    socklen_t size = sizeof(memory);
+
+    getsockopt(((const plait_socket_lane_t *)base)->watch.fd, SOL_SOCKET, SO_MEMINFO, memory,
+               &size);
+    return memory[SK_MEMINFO_WMEM_ALLOC] > 0;
 }

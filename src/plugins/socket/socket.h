@@ -145,6 +145,7 @@ void plait_socket_tune(int fd, const plait_sockaddr_t *address, uint64_t peer_ti
 /* Prepares a socket to go on delivering after it is closed. */
 void plait_socket_leave_to_kernel(int fd);
 void plait_socket_health(plait_uct_lane_t *base, plait_uct_health_t *health);
+bool plait_socket_is_queued(plait_uct_lane_t *base);
 
 /* ---- link.c ---- */
 
@@ -159,6 +160,7 @@ bool plait_socket_subscribe(plait_uct_host_t *host, plait_uct_watch_t *watch, in
 /* The operations that both components have. */
 #define PLAIT_SOCKET_OPS                                                                           \
     .destroy = plait_socket_destroy, .progress = plait_socket_progress, .arm = plait_socket_arm,   \
-    .close = plait_socket_close, .health = plait_socket_health, .send = plait_socket_send
+    .close = plait_socket_close, .health = plait_socket_health,                                    \
+    .is_queued = plait_socket_is_queued, .send = plait_socket_send
 
 #endif

@@ -377,6 +377,7 @@ void Lane::set_operations(plait_uct_ops_t &ops)
     ops.health = [](plait_uct_lane_t *lane, plait_uct_health_t *health) {
         of(lane).health(health);
     };
+    ops.is_queued = nullptr;
     if (ops.send != nullptr) {
         ops.send = [](plait_uct_lane_t *lane, const iovec *iov, unsigned count) {
             return of(lane).send(iov, count);

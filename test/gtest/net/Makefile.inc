@@ -12,6 +12,7 @@ EXTRA_test_gtest_net_test_SOURCES = \
 	test/gtest/net/outages.cc \
 	test/gtest/net/peers.cc \
 	test/gtest/net/privacy.cc \
+	test/gtest/net/silence.cc \
 	test/gtest/net/tampering.cc \
 	test/gtest/net/traffic.cc
 test_gtest_net_test_CPPFLAGS = $(SUITE_FLAGS)

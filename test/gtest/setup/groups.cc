@@ -124,9 +124,9 @@ TEST_F(groups, a_connection_manager_needs_to_listen_and_dial_but_starts_no_rdma)
 TEST_F(groups, only_the_extras_of_uct_h_can_be_left_out_alone)
 {
 #define AT(name) offsetof(plait_uct_ops_t, name)
-    const std::set<size_t> extras = {AT(progress), AT(arm),         AT(health), AT(takes),
-                                     AT(fill),     AT(mark_closed), AT(hold),   AT(replace),
-                                     AT(listen),   AT(unlisten),    AT(dial)};
+    const std::set<size_t> extras = {AT(progress), AT(arm),    AT(health),      AT(is_queued),
+                                     AT(takes),    AT(fill),   AT(mark_closed), AT(hold),
+                                     AT(replace),  AT(listen), AT(unlisten),    AT(dial)};
 #undef AT
 
     EXPECT_EQ(extras, dispensable(ops));

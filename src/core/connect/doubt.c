@@ -1,0 +1,335 @@
+/* Doubts: moving work off a lane that has gone quiet, long before it is safe to close it.
+ *
+ * A few milliseconds of silence prove nothing, since the peer's kernel may delay its
+ * acknowledgement, or have no room. So this end makes a call, on every lane, and a peer that hears
+ * one writes on every lane. That brings out whatever its kernel was holding back. A lane that stays
+ * stuck although the answer has come is doubted. A busy peer gives no answer, and so costs nothing.
+ *
+ * Both ends then keep their work off that lane, until all that it holds has been delivered, or
+ * until supervise.c closes it. What it delivers late is harmless: a record is executed once, and a
+ * sink takes no byte twice. */
+#include "core/connect/doubt.h"
+#include "base/minmax.h"
+#include "core/connect/connect.h"
+
+#define QUICK_NS (4 * PLAIT_MS)     /* between looks, and before a call */
+#define SPACING_NS (100 * PLAIT_US) /* between one worker's quick looks, on average */
+#define GRACE_NS (2 * PLAIT_MS)     /* after an answer, beyond the lane's round trip */
+#define PRICE 256 /* bytes that must move for each that a wrong guess has repeated */
+
+static plait_doubts_t *doubts_of(const plait_session_t *session)
+{
+    return &connect_of(session)->doubts;
+}
+
+static bool is_doubted(const plait_lane_t *lane)
+{
+    return plait_lane_map_has(doubts_of(lane->session)->lanes, connect_of(lane)->slot);
+}
+
+/* Whether its work can leave it while it is open. Only closing a lane stops a device's work. */
+static bool can_be_spared(const plait_lane_t *lane)
+{
+    return lane->ops->health != NULL && !plait_lane_is_ring(lane) && !plait_lane_offloads(lane) &&
+           (plait_session_trusted(lane->session) & ~plait_lane_bit(connect_of(lane)->slot)) != 0;
+}
+
+static bool makes_guesses(const plait_session_t *session)
+{
+    return session->worker->settings->lane_timeout_ns == 0;
+}
+
+/* A worker with very many active peers must not spend its time looking at them. */
+uint64_t plait_doubt_next_look(plait_session_t *session, uint64_t now)
+{
+    const plait_lane_t *carrier = session->records.carrier;
+    uint64_t *booked = &connect_of(session->worker)->looks_booked;
+
+    if (carrier == NULL || !can_be_spared(carrier) || !makes_guesses(session) ||
+        *booked >= now + PLAIT_WATCH_NS - SPACING_NS) {
+        return now + PLAIT_WATCH_NS;
+    }
+    *booked = plait_max(*booked, now) + SPACING_NS;
+    return plait_max(*booked, now + QUICK_NS);
+}
+
+/* ---- The price of a wrong guess ---- */
+
+static uint64_t bytes_moved(const plait_session_t *session)
+{
+    uint64_t sum = 0;
+
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        const plait_counters_t *counters = plait_session_lane(session, slot)->counters;
+
+        sum += counters->bytes_sent + counters->bytes_received;
+    }
+    return sum;
+}
+
+/* Sinks ask again for what is on any lane, and the records move twice: away, and back. */
+static uint64_t bytes_at_stake(const plait_session_t *session)
+{
+    uint64_t sum = 2 * session->records.kept;
+
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        sum += plait_lane_health(plait_session_lane(session, slot)).backlog;
+    }
+    return sum;
+}
+
+static bool can_afford_guess(const plait_session_t *session)
+{
+    return bytes_moved(session) >= doubts_of(session)->paid_at;
+}
+
+static void raise_stake(plait_session_t *session, uint64_t bytes)
+{
+    plait_doubts_t *doubts = doubts_of(session);
+
+    if (doubts->lanes != 0) {
+        doubts->stake = (uint32_t)plait_min(plait_sum(doubts->stake, bytes), UINT32_MAX);
+    }
+}
+
+/* ---- Doubting a lane, and trusting it again ---- */
+
+/* False if the lane had to be closed instead. */
+static bool vacate(plait_lane_t *lane, const char *reason)
+{
+    plait_session_t *session = lane->session;
+
+    if (session->records.carrier == lane && !plait_records_leave(session)) {
+        plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "the rest of a record could not be copied");
+        return false;
+    }
+    doubts_of(session)->lanes |= plait_lane_bit(connect_of(lane)->slot);
+    connect_of(lane)->quiet = PLAIT_QUIET_NOT;
+    plait_lane_announce(lane, "in doubt", reason);
+    plait_rails_review(session);
+    if (session->records.carrier == lane) {
+        plait_records_move(session, plait_session_best_lane(session));
+    }
+    plait_lane_signal(lane, 0); /* so that it has something to deliver */
+    plait_supervise_soon(session);
+    return true;
+}
+
+static void tell_peer(plait_session_t *session, uint64_t incarnation, unsigned flags)
+{
+    const plait_wire_doubt_t doubt = {incarnation, bytes_at_stake(session)};
+    uint8_t *body = plait_record_begin(session, sizeof doubt);
+
+    raise_stake(session, doubt.stake);
+    if (body != NULL) {
+        memcpy(body, &doubt, sizeof doubt);
+        plait_record_end(session, body, sizeof doubt, PLAIT_RECORD_DOUBT, flags, 0);
+        plait_records_dispatch(session);
+        connect_of(session->worker)->hooks->ask_again(session);
+    }
+}
+
+static void trust(plait_lane_t *lane)
+{
+    plait_session_t *session = lane->session;
+    plait_doubts_t *doubts = doubts_of(session);
+
+    doubts->lanes &= ~plait_lane_bit(connect_of(lane)->slot);
+    doubts->paid_at =
+        plait_max(doubts->paid_at, bytes_moved(session)) + (uint64_t)doubts->stake * PRICE;
+    doubts->stake = 0;
+    plait_lane_announce(lane, "trusted again", "it has delivered all that it held");
+    plait_rails_review(session);
+    plait_session_wake(session);
+}
+
+bool plait_doubt_on_record(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
+{
+    const plait_wire_doubt_t *doubt = plait_bytes_take(&body, sizeof *doubt);
+
+    if (doubt == NULL) {
+        return false;
+    }
+    connect_of(session->worker)->hooks->peer_asks_again(session);
+    if ((frame->flags & PLAIT_DOUBT_ECHO) != 0) {
+        doubts_of(session)->awaits_echo = false;
+        plait_supervise_soon(session);
+    } else {
+        plait_lane_map_for_each (slot, plait_session_trusted(session)) {
+            plait_lane_t *lane = plait_session_lane(session, slot);
+
+            if (connect_of(lane)->incarnation == doubt->incarnation && can_be_spared(lane)) {
+                vacate(lane, "the peer finds it silent");
+            }
+        }
+        tell_peer(session, doubt->incarnation, PLAIT_DOUBT_ECHO);
+    }
+    raise_stake(session, doubt->stake);
+    return true;
+}
+
+/* ---- Calls and answers ---- */
+
+static bool is_queued(const plait_lane_t *lane)
+{
+    return lane->ops->is_queued != NULL && lane->ops->is_queued(lane->uct);
+}
+
+static uint16_t excuse_for(const plait_lane_t *lane)
+{
+    return (uint16_t)(1U << connect_of(lane)->incarnation % 16);
+}
+
+static void call(plait_session_t *session)
+{
+    doubts_of(session)->calling = true;
+    plait_records_next_call(session);
+    plait_lane_map_for_each (slot, plait_session_trusted(session)) {
+        plait_lane_t *lane = plait_session_lane(session, slot);
+
+        if (connect_of(lane)->quiet == PLAIT_QUIET_DUE) {
+            connect_of(lane)->quiet = PLAIT_QUIET_CALLED;
+            connect_of(lane)->received = (uint32_t)lane->counters->bytes_received;
+        }
+        plait_lane_signal(lane, PLAIT_ACK_CALL);
+    }
+}
+
+/* It excuses the lanes whose acknowledgements wait here for a slow device. It leaves last, so that
+ * it cannot overtake the others by more than a lane's own delay. */
+static void answer(plait_lane_t *caller, uint8_t number)
+{
+    uint16_t excuses = 0;
+
+    plait_lane_map_for_each (slot, plait_session_trusted(caller->session) &
+                                       ~plait_lane_bit(connect_of(caller)->slot)) {
+        plait_lane_t *lane = plait_session_lane(caller->session, slot);
+
+        excuses |= is_queued(lane) ? excuse_for(lane) : 0;
+        plait_lane_signal(lane, 0);
+    }
+    plait_lane_answer(caller, number, excuses);
+}
+
+static void take_answer(plait_session_t *session, uint32_t excuses)
+{
+    doubts_of(session)->calling = false;
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        plait_connect_lane_t *lane = connect_of(plait_session_lane(session, slot));
+
+        if (lane->quiet == PLAIT_QUIET_CALLED) {
+            lane->quiet =
+                (excuses & excuse_for(&lane->lane)) != 0 ? PLAIT_QUIET_STUCK : PLAIT_QUIET_ANSWERED;
+            lane->quiet_since = plait_clock();
+        }
+    }
+    plait_supervise_soon(session);
+}
+
+void plait_doubt_on_ack(plait_lane_t *lane, const plait_frame_t *frame)
+{
+    plait_session_t *session = lane->session;
+
+    if ((frame->flags & PLAIT_ACK_CALL) != 0) {
+        answer(lane, (uint8_t)frame->aux);
+    }
+    if ((frame->flags & PLAIT_ACK_ANSWER) != 0 && doubts_of(session)->calling &&
+        frame->aux >> 8 == session->records.call) {
+        take_answer(session, frame->seq);
+    }
+}
+
+/* ---- Looking ---- */
+
+/* With a full window nothing is due, and it is enough that the peer's writes get through. */
+static bool has_failed_call(const plait_lane_t *lane, const plait_uct_health_t *health)
+{
+    return can_afford_guess(lane->session) &&
+           (health->waiting ||
+            (uint32_t)lane->counters->bytes_received == connect_of(lane)->received);
+}
+
+static uint64_t follow_quiet(plait_lane_t *lane, const plait_uct_health_t *health, uint64_t now)
+{
+    plait_connect_lane_t *part = connect_of(lane);
+    bool answered = part->quiet == PLAIT_QUIET_ANSWERED;
+    uint64_t due = part->quiet_since + (answered ? GRACE_NS + health->rtt_ns
+                                                 : plait_max(QUICK_NS, health->rtt_ns / 4 * 5));
+
+    if (part->quiet == PLAIT_QUIET_CALLED) {
+        return PLAIT_NEVER;
+    }
+    if (part->quiet != PLAIT_QUIET_NOT && now < due) {
+        return due;
+    }
+    if (part->quiet == PLAIT_QUIET_NOT || is_queued(lane) ||
+        (answered && !has_failed_call(lane, health))) {
+        part->quiet = PLAIT_QUIET_STUCK;
+        part->quiet_since = now;
+        return plait_doubt_next_look(lane->session, now);
+    }
+    part->quiet = answered ? PLAIT_QUIET_SILENT : PLAIT_QUIET_DUE;
+    return PLAIT_NEVER;
+}
+
+uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *health, bool moved,
+                             uint64_t now)
+{
+    plait_connect_lane_t *part = connect_of(lane);
+    bool late = health->waiting && now - part->silent_since > PLAIT_RESEND_NS + 4 * health->rtt_ns;
+
+    if (health->backlog == 0) {
+        plait_lane_mark_delivered(lane);
+    }
+    if (is_doubted(lane) && health->backlog == 0 && !health->waiting) {
+        trust(lane);
+    } else if (is_doubted(lane) && late) {
+        doubts_of(lane->session)->stake = 0; /* the guess was right */
+    }
+    bool watched = !is_doubted(lane) && can_be_spared(lane) && makes_guesses(lane->session);
+
+    if (moved || !watched || !plait_lane_holds_work(lane)) {
+        part->quiet = PLAIT_QUIET_NOT;
+    }
+    if (watched && late) {
+        part->quiet = PLAIT_QUIET_SILENT;
+        return PLAIT_NEVER;
+    }
+    return watched && plait_lane_holds_work(lane) ? follow_quiet(lane, health, now) : PLAIT_NEVER;
+}
+
+static bool any_lane_is(const plait_session_t *session, plait_quiet_t quiet)
+{
+    plait_lane_map_for_each (slot, plait_session_trusted(session)) {
+        if (connect_of(plait_session_lane(session, slot))->quiet == quiet) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void plait_doubts_settle(plait_session_t *session)
+{
+    plait_doubts_t *doubts = doubts_of(session);
+    bool held_chunks = doubts->holds_chunks;
+
+    plait_lane_map_for_each (slot, plait_session_trusted(session)) {
+        plait_lane_t *lane = plait_session_lane(session, slot);
+
+        if (connect_of(lane)->quiet == PLAIT_QUIET_SILENT && can_be_spared(lane) &&
+            vacate(lane, "it has gone silent")) {
+            doubts->awaits_echo = true;
+            tell_peer(session, connect_of(lane)->incarnation, 0);
+        }
+    }
+    if (!doubts->calling && any_lane_is(session, PLAIT_QUIET_DUE)) {
+        call(session);
+    }
+    doubts->holds_chunks =
+        doubts->awaits_echo ||
+        ((any_lane_is(session, PLAIT_QUIET_CALLED) || any_lane_is(session, PLAIT_QUIET_ANSWERED)) &&
+         can_afford_guess(session));
+    if (held_chunks && !doubts->holds_chunks) {
+        plait_session_wake(session);
+    }
+}
