@@ -6,6 +6,7 @@ test_gtest_sim_test_SOURCES = \
 	test/gtest/sim/world.h
 nodist_test_gtest_sim_test_SOURCES = test/gtest/sim/all.cc
 EXTRA_test_gtest_sim_test_SOURCES = \
+	test/gtest/sim/cables.cc \
 	test/gtest/sim/endpoints.cc \
 	test/gtest/sim/hotplug.cc \
 	test/gtest/sim/memory.cc \

@@ -174,6 +174,7 @@ struct Model {
     unsigned stop_odds = 0; /* one operation in this many has a deadline */
     bool nat = false;       /* the second slot is hidden */
     bool encrypted = false; /* nodes differ in PLAIT_ENCRYPT; otherwise all have n */
+    bool defaults = false;  /* for the number of lanes, and their timeout */
     bool keyed = false;     /* every lane proves a shared key */
     bool famine = false;    /* allocations fail, so any endpoint may */
     bool fickle = false;    /* targets unmap a region when they see half of a put in it */
@@ -297,6 +298,7 @@ struct Totals {
     uint64_t replays = 0;
     uint64_t moved = 0; /* by RDMA work */
     uint64_t failed_endpoints = 0;
+    Time longest_pause = 0;
     uint64_t fingerprint = 0; /* of every random choice, and of the clock */
 };
 
@@ -304,6 +306,9 @@ struct Totals {
 void begin_run(uint64_t seed, bool tracing);
 /* Returns the first violation, or nothing. */
 std::string run_seed(uint64_t seed, bool tracing, Totals &totals);
+
+/* cables.cc: a whole run. Returns for how long a silent rail paused it. */
+Time run_cable_trouble();
 
 /* hotplug.cc */
 void change_devices(Node &node);

@@ -126,6 +126,10 @@ struct Network {
     std::function<void()> on_break; /* a lane is lost to work that was stopped or refused */
     unsigned cut_odds = 0;          /* one read, write or packet in this many is cut short */
 
+    Time ack_delay = 0;     /* for a little data, unless its receiver writes */
+    Time packet_time = 0;   /* on a slow rail */
+    unsigned loss_odds = 0; /* one packet in this many is lost: once, or on rail 0 twice */
+
     /* Packets from one slot to another are lost in this span. */
     struct Darkness {
         Time from = 0;

@@ -38,6 +38,10 @@ plait_settings_t draw_settings()
     settings.eager_limit = dice.pick<uint64_t>({0, 0, 32, 1000, 1 << 20});
     settings.unmatched_limit = dice.pick<uint64_t>({0, 64 << 10, 64 << 20});
     settings.unmatched_ceiling = dice.pick<uint64_t>({0, 0, 256 << 10});
+    if (model.defaults) {
+        settings.max_lanes = 4;
+        settings.lane_timeout_ns = 0;
+    }
     return settings;
 }
 

@@ -425,7 +425,11 @@ std::string run_seed(uint64_t seed, bool tracing, Totals &totals)
     model.encrypted = seed % 4 == 1;
     network.hotplug = seed % 5 == 1;
     try {
-        Scenario().run();
+        if (seed % 11 == 4) {
+            totals.longest_pause = std::max(totals.longest_pause, run_cable_trouble());
+        } else {
+            Scenario().run();
+        }
     } catch (const Violation &violation) {
         world.famine_odds = 0;
         return violation.what;

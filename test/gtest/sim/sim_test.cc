@@ -89,9 +89,9 @@ TEST_F(simulator, guarantees_hold_under_random_work_and_faults)
         EXPECT_TRUE(violation.empty()) << replay_hint << "violation: " << violation;
     }
     printf("%lu seeds from %lu passed: %lu operations, %lu faults, %lu records replayed, "
-           "%lu bytes moved by RDMA, %lu endpoints failed\n",
+           "%lu bytes moved by RDMA, %lu endpoints failed, silent rails paused up to %.1f ms\n",
            passed, first, totals.operations, totals.faults, totals.replays, totals.moved,
-           totals.failed_endpoints);
+           totals.failed_endpoints, sim::seconds(totals.longest_pause) * 1000);
 }
 
 TEST_F(simulator, a_seed_runs_alike_whatever_ran_before_it)

@@ -8,6 +8,8 @@ namespace sim
 namespace
 {
 
+constexpr size_t PACKET = 1448;
+
 /* The counters are offsets into this end's output: consumed, acked <= arrived <= written. */
 struct Socket : Lane {
     Bytes output;
@@ -19,6 +21,7 @@ struct Socket : Lane {
     bool scheduled = false;
     Time orphaned_at = PLAIT_NEVER; /* when it was closed gently */
     Time backoff = 0;
+    unsigned losses = 0; /* of the next packet */
 
     Socket &far() const { return *static_cast<Socket *>(peer); }
     bool outward() const { return network.carries(process->slot, peer->process->slot, rail); }
@@ -38,6 +41,7 @@ struct Socket : Lane {
     void abort_output();
     void schedule(Time delay);
     void transmit();
+    void acknowledge();
     void knock(unsigned slot, unsigned port, Time retry);
     bool probe_unanswered() const;
 };
@@ -63,6 +67,17 @@ void Socket::schedule(Time delay)
     }
 }
 
+/* The peer's kernel tells this one what has arrived. */
+void Socket::acknowledge()
+{
+    if (!peer->closed && inward()) {
+        acked = arrived;
+        if (blocked) {
+            process->nudge();
+        }
+    }
+}
+
 void Socket::transmit()
 {
     scheduled = false;
@@ -74,9 +89,15 @@ void Socket::transmit()
         return;
     }
     jam = is_narrow() ? jam : SIZE_MAX;
-    if (outward()) {
+    const bool lost = losses < (rail == 0 ? 2U : 1U) && dice.one_in(network.loss_odds);
+    losses = lost ? losses + 1 : 0;
+    if (outward() && !lost) {
         const size_t edge = peer->closed ? SIZE_MAX : consumed + network.window;
-        arrived += network.cut(std::min({output.size(), edge, jam}) - arrived);
+        const size_t packet = network.packet_time != 0 ? arrived + PACKET : SIZE_MAX;
+        arrived += network.cut(std::min({output.size(), edge, jam, packet}) - arrived);
+        if (network.ack_delay != 0) {
+            far().acknowledge();
+        }
         if (peer->closed && arrived > consumed) {
             far().abort_output();
         }
@@ -86,18 +107,23 @@ void Socket::transmit()
         }
         peer->process->nudge();
     }
-    if (!outward() || !inward()) {
+    if (!outward() || !inward() || lost) {
         backoff = backoff != 0 ? backoff * 2 : world.peer_timeout / 50;
         schedule(std::min(backoff, world.peer_timeout));
         return;
     }
-    backoff = 0;
-    if (!peer->closed) {
-        acked = arrived;
-        if (blocked) {
-            process->nudge();
-        }
+    if (network.ack_delay == 0 || backoff != 0 ||
+        arrived - acked > std::min(PACKET, network.window / 2)) {
+        acknowledge();
+    } else {
+        world.after(network.ack_delay, [this] {
+            acknowledge();
+            if (!inward()) {
+                schedule(world.peer_timeout / 50); /* the data is sent again */
+            }
+        });
     }
+    backoff = 0;
     if (is_jammed()) {
         network.narrows.lost_at = closed || window_full() ? network.narrows.lost_at : world.now;
         schedule(world.peer_timeout / 10);
@@ -106,7 +132,7 @@ void Socket::transmit()
             abort_output();
         }
     } else if (arrived < output.size() && !window_full()) {
-        schedule(0);
+        schedule(network.packet_time);
     }
 }
 

@@ -113,7 +113,7 @@ void Process::take_turn()
     } else if (sleeps && !dice.one_in(8) && plait_worker_arm(worker) == PLAIT_OK) {
         asleep = true;
     } else {
-        pause = std::min(pause * 3, sleeps ? PLAIT_MS : world.peer_timeout / 50);
+        pause = std::min(pause * 3, sleeps || world.attentive ? PLAIT_MS : world.peer_timeout / 50);
         next_turn = world.now + pause;
     }
 }

@@ -140,6 +140,7 @@ struct World {
     Time peer_timeout = 0;
     Dice dice;
     bool tracing = false;
+    bool attentive = false; /* programs that poll do so each millisecond, however idle they are */
     std::vector<Process *> processes;
     Process *starting = nullptr; /* the one that is creating its context and worker */
     std::vector<Event> events;
