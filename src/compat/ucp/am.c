@@ -350,18 +350,28 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                                  const void *buffer, size_t count, const ucp_request_param_t *param)
 {
     uint32_t flags = shim_flags(param);
+    size_t length = count;
+    const plait_op_params_t *params = NULL;
 
-    if (shim_likely(id < HIGH_ID) && shim_may_try(ep->worker, param) &&
-        (flags & UCP_AM_SEND_FLAG_RNDV) == 0) {
-        plait_status_t status = plait_am_send(
-            ep->native, native_id(id, (flags & UCP_AM_SEND_FLAG_REPLY) != 0), header, header_length,
-            buffer, count * shim_element_size(param), shim_try_params(param), NULL);
-        if (shim_likely(status == PLAIT_OK)) {
-            return NULL;
-        }
-        if (status != PLAIT_ERR_BUSY && status != PLAIT_ERR_LIMIT) {
-            return shim_pointer(shim_status(status));
-        }
+    if (shim_unlikely(id >= HIGH_ID || (flags & UCP_AM_SEND_FLAG_RNDV) != 0)) {
+        return post_send(ep, id, header, header_length, buffer, count, param);
     }
-    return post_send(ep, id, header, header_length, buffer, count, param);
+    if (!shim_plain_length(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+                           &length)) {
+        if (!shim_may_try(ep->worker, param)) {
+            return post_send(ep, id, header, header_length, buffer, count, param);
+        }
+        length = count * shim_element_size(param);
+        params = shim_try_params(param);
+    }
+    plait_status_t status =
+        plait_am_send(ep->native, native_id(id, (flags & UCP_AM_SEND_FLAG_REPLY) != 0), header,
+                      header_length, buffer, length, params, NULL);
+
+    if (shim_likely(status == PLAIT_OK)) {
+        return NULL;
+    }
+    return status != PLAIT_ERR_BUSY && status != PLAIT_ERR_LIMIT
+               ? shim_pointer(shim_status(status))
+               : post_send(ep, id, header, header_length, buffer, count, param);
 }

@@ -40,17 +40,33 @@ static size_t footprint(size_t length)
     return sizeof length + (length + 7) / 8 * 8;
 }
 
+static size_t room_in(const batch_t *batch)
+{
+    return plait_excess(BATCH_SIZE - batch->used, sizeof(size_t));
+}
+
+static uint8_t *next_frame(batch_t *batch)
+{
+    return batch->data + batch->used + sizeof(size_t);
+}
+
+static void keep_ready(self_lane_t *self)
+{
+    self->base.ready =
+        room_in(self->filling) >= PLAIT_UCT_SHORT_FRAME ? next_frame(self->filling) : NULL;
+}
+
 static uint8_t *self_reserve(plait_uct_lane_t *lane, size_t least, size_t *most)
 {
     self_lane_t *self = self_of(lane);
-    size_t room = plait_excess(BATCH_SIZE - self->filling->used, sizeof least);
+    size_t room = room_in(self->filling);
 
     if (room < least) {
         self->refused = true;
         return NULL;
     }
     *most = plait_min(*most, room);
-    return self->filling->data + self->filling->used + sizeof least;
+    return next_frame(self->filling);
 }
 
 static void self_commit(plait_uct_lane_t *lane, size_t length)
@@ -63,6 +79,7 @@ static void self_commit(plait_uct_lane_t *lane, size_t length)
     }
     memcpy(self->filling->data + self->filling->used, &length, sizeof length);
     self->filling->used += footprint(length);
+    keep_ready(self);
 }
 
 static unsigned self_progress(plait_uct_iface_t *iface)
@@ -78,6 +95,7 @@ static unsigned self_progress(plait_uct_iface_t *iface)
 
     self->filling = &self->batches[full == &self->batches[0]];
     self->filling->used = 0;
+    keep_ready(self);
     if (self->refused) {
         self->refused = false;
         iface->host->writable(&self->base);

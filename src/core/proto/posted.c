@@ -1,10 +1,11 @@
 /* Posted receives: finding the oldest that takes a message.
  *
- * All are in one table, each under the bits that it compares. A message is looked up once for every
- * shape that is posted now. */
+ * The oldest few are tried in turn. Failing that, all go in one table, each under the bits that it
+ * compares. A message is looked up once for every shape that is posted now. */
 #include "core/op/rows.h"
 #include "core/proto/message.h"
 
+#define FEW_RECEIVES 8     /* to look at these costs less than to put one in the table */
 #define SHAPES_RECALLED 64 /* a shape that is further back starts again, which costs a lookup */
 
 static plait_operation_t *leader_at(plait_list_t *link)
@@ -106,7 +107,18 @@ static PLAIT_APART plait_operation_t *search(plait_matching_t *matching, uint64_
                                              const plait_session_t *session)
 {
     plait_operation_t *oldest = NULL;
+    plait_list_t *next = matching->posted.next->next;
 
+    for (unsigned i = 1; i < FEW_RECEIVES; i++, next = next->next) {
+        if (next == &matching->posted) {
+            return NULL;
+        }
+        if (plait_selector_takes(&plait_receive_of(plait_operation_at(next))->posted.wants, tag,
+                                 session)) {
+            plait_stat_forget_last(plait_operation_at(next));
+            return plait_operation_at(next);
+        }
+    }
     index_receives(matching);
     plait_list_for_each (link, &matching->shapes) {
         const plait_posting_t *leader = &plait_receive_of(leader_at(link))->posted;

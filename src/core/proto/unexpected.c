@@ -7,6 +7,7 @@
 #include "core/proto/message.h"
 
 #define SCANS_PER_BUILD 4
+#define FEW_ARRIVALS 8 /* which cost less to scan than to index */
 
 PLAIT_HOT void plait_match_add_arrival(plait_worker_t *worker, plait_arrival_t *arrival)
 {
@@ -133,6 +134,9 @@ static PLAIT_APART plait_arrival_t *search(plait_worker_t *worker, const plait_s
     plait_matching_t *matching = &proto_of(worker)->matching;
     unsigned stalest = 0;
 
+    if (worker->stat.head->unexpected <= FEW_ARRIVALS) {
+        return scan(matching, wants);
+    }
     for (unsigned i = 0; i < PLAIT_ARRIVAL_INDEXES; i++) {
         const plait_arrival_index_t *index = &matching->indexes[i];
 
