@@ -67,13 +67,16 @@ def table:
     | (placements_of_rows | if . == [] then "" else .[] end) as $one
     | "", (placed($one) | table_of_rows($one));
 
-# Each doubling of the size that costs Plait over a fifth of its bandwidth, round by round.
+# Each doubling of the size that costs Plait over a fifth of its bandwidth.
 def cliffs:
-    rows | map(select(.unit == "MiB/s")) | [.[:-1], .[1:]] | transpose[]
+    rows | map(select(.unit == "MiB/s" and (.size | tonumber | log2 | . == floor)))
+    | [.[:-1], .[1:]] | transpose[]
     | select(.[0].tls == .[1].tls)
-    | (map([.rounds[].Plait]) | transpose | map(.[1] / .[0]) | median) as $kept
+    | (.[0].rounds | map(.placement) | unique[]) as $placement
+    | placed($placement) | select(length == 2)
+    | (map(figure("Plait")) | .[1] / .[0]) as $kept
     | select($kept < 0.8)
-    | "\(.[1].tls) \(.[1].name) has \($kept | fixed(2)) of the bandwidth of half that size";
+    | "\(.[1].tls) \(.[1].name) (\($placement)) has \($kept | fixed(2)) of the bandwidth of half that size";
 
 # The argument is a transport.
 def placements: rows | map(select(.tls == $ARGS.positional[0])) | placements_of_rows | join(" ");

@@ -3,6 +3,7 @@
 # shellcheck disable=SC2154 # contrib/bench sets the options
 
 LIBRARIES=(Plait "stock UCX" "tuned UCX")
+SWEEP_TURN=9 # cases; in a longer turn the CPUs would too often move
 
 # beside_ucx DEFAULT_ROUNDS FUNCTION
 beside_ucx() {
@@ -60,23 +61,27 @@ section_ucx() {
     beside_ucx 14 ucx_round
 }
 
-# Bandwidth at every doubling, where a cliff would show; latency at every second or third.
 sweep_round() {
-    local cases=() power
     # shellcheck disable=SC2034 # perftest reads it
     local -A perftest_seconds=([shm]=0.02 [tcp]=0.025)
-    for power in 0 3 6 8 10 12 14 16 18 20 23 26; do
-        cases+=("tag_lat:$((1 << power))")
-    done
-    for power in {0..26}; do
-        cases+=("tag_bw:$((1 << power))")
-    done
-    perftest "$1" "${cases[@]}"
+    perftest "$1" "${cases[@]:from:SWEEP_TURN}"
 }
 
+# Bandwidth at every doubling, where a cliff would show, and latency at every second or third. Both
+# are also taken where the protocol changes, and between the powers of two.
 section_sweep() {
-    local tls
-    beside_ucx 14 sweep_round
+    local tls cases from
+    cases=(tag_lat:{1,8,100,1000,4096,8192,12000,16384,32768,40000,65536,70000,131072,262144,300000}
+        tag_lat:{1048576,8388608,67108864})
+    mapfile -t -O ${#cases[@]} cases < <(
+        { printf '%s\n' 100 3000 12000 40000 70000 300000 && for from in {0..26}; do
+            echo $((1 << from))
+        done; } | sort -n | sed 's/^/tag_bw:/'
+    )
+    for ((from = 0; from < ${#cases[@]}; from += SWEEP_TURN)); do
+        in_held_rounds 14 sweep_round "${LIBRARIES[@]}"
+    done
+    report Plait "stock UCX" "better UCX"
     query cliffs
     for tls in ${transports//,/ }; do
         query curves --args "$tls" "${LIBRARIES[@]}" >"$output/sweep-$tls.dat"
@@ -108,15 +113,14 @@ section_setup() {
     report Plait "stock UCX"
 }
 
-# NetPIPE reports the best of three trials, as Mibit/s.
+# NetPIPE steps by a half or a third, and reports the best of three trials, as Mibit/s.
 netpipe_round() {
-    local size repeats
-    for size in 8 65536 1048576; do
-        repeats=$((100000000 / (size + 4000)))
-        [ "$tls" = shm ] || repeats=$((repeats / 8))
-        mpich "$1" 2 "user:$cpus" NPmpich2 -p 0 -l $size -u $size -n $repeats -o "$output/netpipe"
-        awk '{ printf "%s:%d %f\n", $1 == 8 ? "lat" : "bw", $1, $2 * 2^17 / $1 }' "$output/netpipe" |
-            record_rates "$1"
+    local range least most repeats
+    for range in 1:3072:1500 4096:98304:200 131072:4194304:8; do
+        IFS=: read -r least most repeats <<<"$range"
+        [ "$tls" = shm ] || repeats=$((repeats / 8 + 2))
+        mpich "$1" 2 "user:$cpus" NPmpich2 -p 0 -l "$least" -u "$most" -n "$repeats" -o "$output/netpipe"
+        awk '{ printf "lat:%d %f\n", $1, $2 * 2^17 / $1 }' "$output/netpipe" | record_rates "$1"
     done
 }
 
@@ -124,16 +128,29 @@ section_netpipe() {
     beside_ucx 14 netpipe_round
 }
 
+# collectives WHO RANKS BINDING CASE...
 # A job on UCX over tcp may never leave MPI_Finalize. Its figures are out by then.
-collective_round() {
+collectives() {
     # shellcheck disable=SC2034 # mpich reads it
     local LIMITED=(timeout --foreground 4)
-    (mpich "$1" 4 none "$output/allreduce" 8 65536) 2>/dev/null ||
-        grep -q '^65536 ' "$output/mpi.log" || die "the job failed on $1; see $output/mpi.log"
-    awk '/^[0-9]+ / { print "allreduce:" $1, 1e6 / $2 }' "$output/mpi.log" | record_rates "$1"
+    (mpich "$1" "$2" "$3" "$output/collectives" "${@:4}") 2>/dev/null ||
+        grep -q "^${*: -1} " "$output/mpi.log" || die "the job failed on $1; see $output/mpi.log"
+    grep -E '^all[a-z]+:' "$output/mpi.log" | record_rates "$1"
+}
+
+collective_round() {
+    collectives "$1" 2 "user:$cpus" {allreduce,alltoall}:{8,4096,65536,1048576}
 }
 
 section_collective() {
-    in_rounds 5 collective_round Plait "stock UCX"
+    beside_ucx 14 collective_round
+}
+
+crowded_round() {
+    collectives "$1" 4 none {allreduce,alltoall}:{8,65536}
+}
+
+section_crowded() {
+    in_rounds 5 crowded_round Plait "stock UCX"
     report Plait "stock UCX"
 }

@@ -161,8 +161,8 @@ serve_and_call() {
 record_rates() {
     local row unit value size
     awk -F '[: ]' -v OFS='\t' -v section="$section" '{
-        row = $1 " " ($2 < 2^10 ? $2 " B" : $2 < 2^20 ? $2 / 2^10 " KiB" : $2 / 2^20 " MiB")
-        if ($1 ~ /lat$|allreduce/) print row, "us", 1e6 / $3, $2
+        row = $1 " " ($2 < 2^10 || $2 % 2^9 ? $2 " B" : $2 < 2^20 ? $2 / 2^10 " KiB" : $2 / 2^20 " MiB")
+        if ($1 ~ /lat$|^all/) print row, "us", 1e6 / $3, $2
         else if ($2 <= 8 && section != "sweep") print row, "M/s", $3 / 1e6, $2
         else print row, "MiB/s", $3 * $2 / 2^20, $2
     }' | while IFS=$'\t' read -r row unit value size; do
