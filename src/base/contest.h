@@ -1,5 +1,6 @@
-/* Keeps choosing the cheaper of two ways, where only trying them can tell. Work goes in turns. Now
- * and then a trial takes one turn the plain way and one the other way, and compares their costs. */
+/* Keeps choosing the cheapest of a few ways, where only trying them can tell. Work goes in turns.
+ * Now and then a trial takes one turn the leading way and one a rival way, and compares their
+ * costs. */
 #ifndef PLAIT_BASE_CONTEST_H
 #define PLAIT_BASE_CONTEST_H
 
@@ -8,51 +9,56 @@
 
 enum {
     PLAIT_CONTEST_LEAST_PERIOD = 8, /* turns between two trials */
-    PLAIT_CONTEST_MOST_PERIOD = 512,
-    PLAIT_CONTEST_MOST_VOTES = 2 /* so one disturbed trial changes nothing */
+    PLAIT_CONTEST_MOST_PERIOD = 512
 };
 
-/* Zeroed, it starts with a trial. */
+/* Zeroed, it starts with way 0 in the lead, and a trial of each rival. */
 typedef struct plait_contest {
-    uint64_t plain_cost;
+    uint64_t leader_cost;
     uint16_t turns; /* since the last trial */
     uint16_t period;
-    int votes; /* of recent trials, for the other way */
+    uint8_t leader;
+    uint8_t beaten; /* rivals, since all were last tried */
+    bool sure;      /* the leader has won its last trial, so one disturbed trial changes nothing */
 } plait_contest_t;
-
-static inline bool plait_contest_other_leads(const plait_contest_t *contest)
-{
-    return contest->votes > 0;
-}
 
 static inline bool plait_contest_is_trial(const plait_contest_t *contest)
 {
     return contest->turns >= contest->period;
 }
 
-/* Whether this turn goes the other way. */
-static inline bool plait_contest_says_other(const plait_contest_t *contest)
+/* The way that this turn goes. */
+static inline unsigned plait_contest_way(const plait_contest_t *contest, unsigned ways)
 {
-    return plait_contest_is_trial(contest) ? contest->turns > contest->period
-                                           : plait_contest_other_leads(contest);
+    return contest->turns > contest->period ? (contest->leader + 1U + contest->beaten) % ways
+                                            : contest->leader;
 }
 
 /* Ends a turn, whose cost counts only in a trial. Trials grow rare while they agree. */
-static inline void plait_contest_score(plait_contest_t *contest, uint64_t cost)
+static inline void plait_contest_score(plait_contest_t *contest, unsigned ways, uint64_t cost)
 {
-    if (contest->turns++ <= contest->period) {
-        contest->plain_cost = cost;
+    unsigned way = plait_contest_way(contest, ways);
+
+    if (way == contest->leader) {
+        contest->leader_cost = cost;
+        contest->turns++;
         return;
     }
-    int vote = cost < contest->plain_cost ? 1 : -1;
+    bool lost = cost < contest->leader_cost;
 
     contest->turns = 0;
-    if (contest->votes != (vote > 0 ? PLAIT_CONTEST_MOST_VOTES : 1 - PLAIT_CONTEST_MOST_VOTES)) {
-        contest->votes += vote;
-        contest->period = PLAIT_CONTEST_LEAST_PERIOD;
-    } else if (contest->period < PLAIT_CONTEST_MOST_PERIOD) {
-        contest->period *= 2;
+    if (lost) {
+        contest->period = contest->period > 0 ? PLAIT_CONTEST_LEAST_PERIOD : 0;
+        contest->leader = contest->sure ? contest->leader : (uint8_t)way;
+        contest->beaten = contest->sure ? contest->beaten : 0;
+    } else if (++contest->beaten == ways - 1) {
+        contest->beaten = 0;
+        if (contest->period < PLAIT_CONTEST_MOST_PERIOD) {
+            contest->period =
+                contest->period > 0 ? 4 * contest->period : PLAIT_CONTEST_LEAST_PERIOD;
+        }
     }
+    contest->sure = !lost;
 }
 
 #endif

@@ -3,6 +3,7 @@
 #define PLAIT_BASE_COPY_H
 
 #include "base/compiler.h"
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -43,13 +44,32 @@ plait_copy_lines(uint8_t *to, const uint8_t *from, size_t length)
 }
 #endif
 
-/* glibc would use a string instruction, which on AMD processors takes a frame from another core at
- * half the speed of a loop. */
+/* glibc copies long runs with a string instruction. Up to Zen 4, AMD's takes a frame from another
+ * core at half the speed of a loop. */
+static inline bool plait_copy_needs_loop(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam19h");
+#else
+    return false;
+#endif
+}
+
+/* From Zen 5 on it is the faster, and overwrites whole lines without fetching them. */
+static inline bool plait_copy_fetches_nothing(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_is("amd") && !plait_copy_needs_loop();
+#else
+    return false;
+#endif
+}
+
 static PLAIT_APART __attribute__((unused)) void plait_copy_long(uint8_t *to, const uint8_t *from,
                                                                 size_t length)
 {
 #ifdef __x86_64__
-    if (length <= PLAIT_COPY_FRAME && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+    if (length <= PLAIT_COPY_FRAME && plait_copy_needs_loop() && __builtin_cpu_supports("avx2")) {
         plait_copy_lines(to, from, length);
         return;
     }
@@ -101,6 +121,18 @@ static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
     } else if (length > 0) {
         plait_copy_short(to, from, length);
     }
+}
+
+/* The first of the fewest pieces of about one size, none over `most`, which is whole lines. A short
+ * last piece would cost as much as the others, and its copy would overlap with less. */
+static inline size_t plait_even_share(size_t length, size_t most)
+{
+    if (length <= most) {
+        return length;
+    }
+    size_t pieces = (length - 1) / most + 1;
+
+    return ((length - 1) / pieces / PLAIT_COPY_LINE + 1) * PLAIT_COPY_LINE;
 }
 
 #endif

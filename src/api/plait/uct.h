@@ -23,9 +23,10 @@ extern "C" {
 #define PLAIT_UCT_ADDRESS_SIZE 40 /* of a device */
 #define PLAIT_UCT_KEY_SIZE 40     /* of exposed or shared memory */
 #define PLAIT_UCT_TEXT_SIZE 160
-#define PLAIT_UCT_MIN_FRAME 8320  /* what `reserve` must be able to give, sooner or later */
-#define PLAIT_UCT_SHORT_FRAME 120 /* what a lane's `ready` room holds */
-#define PLAIT_UCT_LEAST_FILL 3072 /* a shorter payload is copied without `fill` */
+#define PLAIT_UCT_MIN_FRAME 8320   /* what `reserve` must be able to give, sooner or later */
+#define PLAIT_UCT_LONG_FRAME 32896 /* likewise, in a component that sets `wants_long` */
+#define PLAIT_UCT_SHORT_FRAME 120  /* what a lane's `ready` room holds */
+#define PLAIT_UCT_LEAST_FILL 3072  /* a shorter payload is copied without `fill` */
 #define PLAIT_UCT_MAX_IOV 256
 #define PLAIT_UCT_MAX_FETCHES 8 /* in one `read`, with PLAIT_UCT_MAX_IOV entries in all */
 #define PLAIT_UCT_FOREVER UINT64_MAX
@@ -121,6 +122,9 @@ typedef struct plait_uct_lane {
     /* Set like `device`, in a component with `mark_closed`: a word that is zero until the peer has
      * called that on its end. */
     const uint32_t *peer_closed;
+    /* Optional, on a lane with `reserve`: set while fewer and longer frames would be faster. They
+     * can be replayed on any other lane of the component. */
+    bool wants_long;
 } plait_uct_lane_t;
 
 typedef struct plait_uct_listener {
@@ -350,7 +354,7 @@ typedef struct plait_uct_component {
     /* A transport: */
     bool local;           /* within one host, so PLAIT_NET_DEVICES does not apply */
     uint8_t priority;     /* higher is better: tcp has 10, shm 100 */
-    uint32_t eager_limit; /* the size above which a rendezvous pays */
+    uint32_t eager_limit; /* the size above which a rendezvous pays, on one rail */
 
     const plait_uct_setting_t *settings;
     unsigned setting_count;

@@ -165,7 +165,7 @@ static plait_wire_chunk_t chunk_header(const plait_operation_t *source, size_t l
 static size_t copy_chunk(plait_lane_t *lane, plait_operation_t *source, size_t length)
 {
     const size_t header = sizeof(plait_wire_chunk_t);
-    size_t most = header + plait_min(length, RING_CHUNK);
+    size_t most = header + plait_even_share(length, RING_CHUNK);
     uint8_t *room = plait_lane_reserve(lane, header + plait_min(length, LEAST_RING_CHUNK), &most);
 
     if (room == NULL || !plait_transfer_lock(source)) {

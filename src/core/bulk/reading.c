@@ -6,7 +6,8 @@
  * the back itself.
  *
  * Reading alone is faster still where the sink's cache has the buffer from an earlier message, or
- * the sender is slow to answer. So the sink keeps timing that too. */
+ * the sender is slow to answer. Waiting for the sender is, where a read takes several times as long
+ * as a copy. So the sink keeps timing all three ways. */
 #include "base/minmax.h"
 #include "core/bulk/bulk.h"
 
@@ -15,6 +16,13 @@
 #define STRIDE ((size_t)512 << 10)  /* of one read alone */
 #define TURN ((size_t)4 << 20)      /* of the contest: enough for the lead to matter little */
 #define PATIENCE_NS (50 * PLAIT_US) /* before what was asked for is read too */
+
+enum {
+    BOTH,
+    ALONE,
+    WAITING,
+    WAYS
+};
 
 static const uint8_t *key_of(const plait_operation_t *operation)
 {
@@ -147,16 +155,16 @@ static void read_alone(plait_operation_t *operation, bool asked_too)
 static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uint64_t now)
 {
     plait_reading_t *reading = &plait_bulk_busy(session)->reading;
-    bool alone = plait_contest_says_other(&reading->alone);
-    plait_operation_t *unasked = ask_ahead(session, alone ? 0 : LEAD);
+    unsigned way = plait_contest_way(&reading->way, WAYS);
+    plait_operation_t *unasked = ask_ahead(session, way == ALONE ? 0 : LEAD);
 
     if (reading->fed > 0 || reading->starved_since == 0) {
         reading->starved_since = now;
     }
-    if (unasked != NULL) {
+    if (unasked != NULL && way != WAITING) {
         if (reading->fed == 0 && reading->starved_round != session->worker->round) {
             plait_records_write(session);
-            if (alone) {
+            if (way == ALONE) {
                 read_alone(unasked, false);
             } else {
                 read_back(unasked, false, STEP);
@@ -173,20 +181,25 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
     return 0;
 }
 
-/* A turn costs the time in which there was something to take in. */
+/* A turn costs the time in which there was something to take in. A rival's ends once it has lost.
+ */
 static void keep_time(plait_reading_t *reading, bool idle)
 {
+    bool is_rival = plait_contest_way(&reading->way, WAYS) != reading->way.leader;
+
     reading->turn_bytes += reading->fed;
     reading->fed = 0;
-    if (!idle && reading->turn_bytes < TURN) {
+    if (!idle && !is_rival && reading->turn_bytes < TURN) {
         return;
     }
     uint64_t now = plait_clock();
 
     reading->turn_ns += now - reading->timed_to;
     reading->timed_to = idle ? 0 : now;
-    if (reading->turn_bytes >= TURN) {
-        plait_contest_score(&reading->alone, reading->turn_ns * 1000 / reading->turn_bytes);
+    if (reading->turn_bytes >= TURN ||
+        (is_rival && reading->turn_bytes > 0 &&
+         reading->turn_ns * 1000 / TURN > reading->way.leader_cost)) {
+        plait_contest_score(&reading->way, WAYS, reading->turn_ns * 1000 / reading->turn_bytes);
         reading->turn_ns = reading->turn_bytes = 0;
     }
 }

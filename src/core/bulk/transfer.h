@@ -75,7 +75,7 @@ typedef struct plait_reading {
     uint64_t timed_to; /* zero while there is nothing to take in */
     uint64_t turn_ns;
     size_t turn_bytes;
-    plait_contest_t alone;
+    plait_contest_t way;
 } plait_reading_t;
 
 typedef struct plait_bulk_busy {

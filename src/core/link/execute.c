@@ -11,7 +11,7 @@
 
 static void owe(plait_session_t *session, size_t length)
 {
-    session->records.owed += length;
+    session->records.owed += (uint32_t)length;
     if (session->records.owed >= ACK_BYTES) {
         plait_records_ack_soon(session);
     } else {

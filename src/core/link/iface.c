@@ -100,6 +100,9 @@ plait_status_t plait_ifaces_open(plait_worker_t *worker, plait_host_binder_t bin
         return plait_fail(PLAIT_ERR_NO_MEMORY, "no memory for a worker");
     }
     link_of(worker)->self_index = self_index;
+    for (unsigned i = 0; i < self_index; i++) {
+        link_of(worker)->ring_count += registry->transports[i].component->ops.reserve != NULL;
+    }
     for (unsigned i = 0; i < count && status == PLAIT_OK; i++) {
         status = open_iface(worker,
                             i < self_index    ? &registry->transports[i]

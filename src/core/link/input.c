@@ -27,7 +27,7 @@ static inline plait_frame_t read_header(const uint8_t *data)
 static inline bool is_record_sized(const plait_frame_t *frame)
 {
     return frame->type != PLAIT_FRAME_CHUNK && frame->length >= sizeof *frame &&
-           frame->length <= PLAIT_MAX_FRAME;
+           frame->length <= PLAIT_MAX_RECORD;
 }
 
 static PLAIT_HOT void execute(plait_lane_t *lane, plait_frame_t frame, const uint8_t *data)

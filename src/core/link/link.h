@@ -72,6 +72,7 @@ typedef struct plait_link_worker {
     plait_iface_t *ifaces;
     unsigned iface_count;
     unsigned self_index;
+    unsigned ring_count; /* of transports whose lanes are rings */
 
     /* Private. */
     const plait_link_hooks_t *hooks;

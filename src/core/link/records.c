@@ -6,8 +6,11 @@
 #define UNSENT_LIMIT ((size_t)256 << 10) /* and bytes that no lane has taken */
 #define GATHER_LIMIT ((size_t)192 << 10) /* held back to share one write */
 #define SURE_BYTES ((size_t)16 << 10)    /* what any stream takes when nothing else is in it */
+#define FLOOD_RECORDS 16                 /* short ones, which make a burst long */
 #define WRITE_BLOCKS 32
 #define BLOCK_CAPACITY (PLAIT_BLOCK_SIZE - sizeof(plait_record_block_t))
+
+_Static_assert(PLAIT_MAX_RECORD <= BLOCK_CAPACITY, "a block holds any record");
 
 /* A number from its low half, given that it is no later than the last. */
 static uint64_t widen(const plait_records_t *records, uint32_t low)
@@ -26,11 +29,13 @@ static plait_record_block_t *first_block(plait_records_t *records)
 }
 
 /* Records are kept anyway, so in a block that the carrier lends they are copied only once. */
-static plait_record_block_t *new_block(plait_session_t *session)
+static plait_record_block_t *new_block(plait_session_t *session, size_t length)
 {
     const plait_lane_t *lane = session->records.carrier;
     size_t size = 0;
-    void *lent = lane != NULL && lane->ops->lend != NULL ? lane->ops->lend(lane->uct, &size) : NULL;
+    void *lent = lane != NULL && lane->ops->lend != NULL && length <= PLAIT_MAX_FRAME
+                     ? lane->ops->lend(lane->uct, &size)
+                     : NULL;
     plait_record_block_t *block =
         lent != NULL ? lent : plait_pool_get(&link_of(session->worker)->block_pool);
 
@@ -54,7 +59,7 @@ static uint8_t *chain_room(plait_session_t *session, plait_record_block_t **head
             length <= PLAIT_FIRST_BLOCK_CAPACITY) {
             *block = (plait_record_block_t){.capacity = PLAIT_FIRST_BLOCK_CAPACITY};
         } else {
-            block = new_block(session);
+            block = new_block(session, length);
         }
         if (block == NULL) {
             return NULL;
@@ -291,20 +296,35 @@ void plait_records_write(plait_session_t *session)
     report_advance(session);
 }
 
-void plait_records_kick(plait_session_t *session)
+PLAIT_HOT void plait_records_kick(plait_session_t *session)
 {
     plait_records_t *records = &session->records;
 
     if (records->unsent == 0) {
         return;
     }
-    if (records->burst_round != session->worker->round || records->unsent >= GATHER_LIMIT) {
-        records->burst_round = session->worker->round;
+    bool begins = records->burst_round != session->worker->round;
+
+    if (begins) {
+        plait_records_begin_burst(session);
+    }
+    if (begins || records->unsent >= GATHER_LIMIT) {
         plait_records_write(session);
     }
     if (records->unsent > 0) {
+        records->flooding =
+            records->numbered - records->written >= FLOOD_RECORDS && records->unsent < SURE_BYTES;
         plait_session_wake(session);
     }
+}
+
+void plait_records_press(plait_session_t *session)
+{
+    if (!session->records.pressed) {
+        plait_records_end_burst(session);
+    }
+    plait_records_kick(session);
+    session->records.pressed = true;
 }
 
 /* Frees what an acknowledgement has released, and wakes what had no room or is closing. */
@@ -415,7 +435,7 @@ bool plait_records_reclaim(plait_session_t *session, plait_lane_t *lane)
         const plait_frame_t *frame = (const plait_frame_t *)unread;
 
         /* A handshake's magic never passes for a length. */
-        if (length < sizeof *frame || length > PLAIT_MAX_FRAME || frame->length != length ||
+        if (length < sizeof *frame || length > PLAIT_MAX_RECORD || frame->length != length ||
             frame->type < PLAIT_RECORD_TAG) {
             continue;
         }

@@ -23,6 +23,17 @@ static inline uint64_t plait_record_number(plait_records_t *records, uint8_t *fr
     return seq;
 }
 
+/* The most payload that a message's next record should carry. A long one could not be replayed on
+ * the ring of another transport. */
+static inline size_t plait_record_payload(const plait_session_t *session)
+{
+    const plait_lane_t *ring = session->records.ring;
+
+    return ring != NULL && ring->uct->wants_long && link_of(session->worker)->ring_count == 1
+               ? PLAIT_LONG_FRAGMENT
+               : PLAIT_FRAGMENT;
+}
+
 /* plait_buffer_read(), into the end of the record that is being built. */
 static inline size_t plait_record_fill(const plait_records_t *records, plait_buffer_t *buffer,
                                        size_t offset, uint8_t *to, size_t length)
@@ -54,6 +65,10 @@ void plait_records_write(plait_session_t *session);
 /* After a post: writes the first of a burst at once, and gathers the rest until progress. */
 void plait_records_kick(plait_session_t *session);
 
+/* Likewise for a post that cannot be reported as pending. The first such is written at once even if
+ * others have begun the burst. */
+void plait_records_press(plait_session_t *session);
+
 /* Takes the acknowledgement in a frame. False if it is of a record that was never numbered. */
 bool plait_records_on_ack(plait_session_t *session, uint32_t ack, bool confirms);
 
@@ -75,10 +90,29 @@ static inline void plait_records_await(plait_session_t *session, bool awaited)
     session->records.awaited = awaited;
 }
 
+static inline void plait_records_begin_burst(plait_session_t *session)
+{
+    session->records.burst_round = session->worker->round;
+    session->records.pressed = false;
+    session->records.flooding = false;
+}
+
 /* The next post's record is written at once, as the first of a burst is. */
 static inline void plait_records_end_burst(plait_session_t *session)
 {
     session->records.burst_round = UINT64_MAX;
+    session->records.flooding = false;
+}
+
+/* Before a send, which can be reported as pending. A long burst that goes on after one progress
+ * call is a stream, whose first record gains nothing from a write of its own. */
+static inline void plait_records_extend_burst(plait_session_t *session)
+{
+    const plait_records_t *records = &session->records;
+
+    if (records->flooding && records->burst_round + 1 == session->worker->round) {
+        plait_records_begin_burst(session);
+    }
 }
 
 /* Has the next progress call acknowledge. */

@@ -39,8 +39,10 @@ typedef struct plait_records {
     bool watched;    /* there has been traffic lately, and the hook has been told */
     bool wrote;      /* since plait_records_review() */
     bool ack_needed; /* the peer may be waiting for the one that is due */
+    bool pressed;    /* see plait_records_press() */
+    bool flooding;   /* the last burst was a long one */
+    uint32_t owed;   /* bytes that the peer keeps for want of an acknowledgement */
     uint64_t asked;  /* a SYNC sent to make room for sends with no operation */
-    size_t owed;     /* bytes that the peer keeps for want of an acknowledgement */
 
     /* What no ring keeps: sent and unacknowledged before the cursor, unsent from it on. */
     plait_record_block_t *head;

@@ -197,7 +197,7 @@ static bool number_at_once(plait_session_t *session, plait_post_t *post)
         !plait_access_number(session, post->kind, &access, &post->atomic, &post->buffer)) {
         return false;
     }
-    plait_records_kick(session);
+    plait_records_press(session);
     return true;
 }
 

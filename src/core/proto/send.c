@@ -12,14 +12,24 @@ static inline bool fits_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_
                               size_t length)
 {
     return (flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
-           length <= PLAIT_FRAGMENT - header.length &&
+           (length <= PLAIT_FRAGMENT - header.length ||
+            length <= plait_record_payload(ep->session) - header.length) &&
            (length <= ep->config->eager_limit || (flags & PLAIT_OP_EAGER) != 0);
 }
 
-static bool is_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
-                     const plait_buffer_t *payload)
+static PLAIT_HOT bool is_whole(const plait_ep_t *ep, uint32_t flags, plait_bytes_t header,
+                               const plait_buffer_t *payload)
 {
     return payload->layout != PLAIT_LAYOUT_CODEC && fits_whole(ep, flags, header, payload->length);
+}
+
+/* Only fragments can end the operation, as a GPU's failed copy must. */
+static PLAIT_HOT bool goes_whole(const plait_operation_t *operation)
+{
+    return (operation->flags & PLAIT_OPERATION_BEGUN) == 0 &&
+           plait_buffer_is_host(&operation->buffer) &&
+           is_whole(operation->session->ep, operation->flags, plait_send_of(operation)->header,
+                    &operation->buffer);
 }
 
 /* Returns where the payload goes. */
@@ -107,11 +117,23 @@ static size_t number_first(plait_operation_t *operation, unsigned flags, plait_b
     return taken;
 }
 
+/* How much of `left` bytes the next record of a message carries, beside `header` bytes. */
+static size_t fragment_of(const plait_session_t *session, const plait_buffer_t *payload,
+                          size_t left, size_t header)
+{
+    return payload->layout == PLAIT_LAYOUT_CODEC || plait_record_payload(session) == PLAIT_FRAGMENT
+               ? plait_min(left, PLAIT_FRAGMENT - header)
+               : plait_min(plait_even_share(left, PLAIT_LONG_FRAGMENT),
+                           PLAIT_LONG_FRAGMENT - header);
+}
+
 bool plait_send_piece(plait_operation_t *operation, plait_frame_type_t type,
                       plait_buffer_t *payload)
 {
     plait_session_t *session = operation->session;
-    size_t room = plait_min(payload->length - operation->offset, PLAIT_FRAGMENT);
+    size_t left = payload->length - operation->offset;
+    size_t room = type == PLAIT_RECORD_MORE ? fragment_of(session, payload, left, 0)
+                                            : plait_min(left, PLAIT_FRAGMENT);
     uint8_t *body = plait_record_begin(session, room);
     size_t taken =
         body != NULL ? plait_record_fill(&session->records, payload, operation->offset, body, room)
@@ -136,7 +158,8 @@ bool plait_send_fragments(plait_operation_t *operation, unsigned flags, plait_by
     if ((operation->flags & PLAIT_OPERATION_BEGUN) == 0) {
         /* A codec always gets a whole fragment's room. */
         bool later = payload->layout == PLAIT_LAYOUT_CODEC && header.length > 0;
-        size_t room = later ? 0 : plait_min(payload->length, PLAIT_FRAGMENT - header.length);
+        size_t room =
+            later ? 0 : fragment_of(operation->session, payload, payload->length, header.length);
         size_t taken = number_first(operation, flags, header, payload, room, NULL);
 
         if (taken == SIZE_MAX) {
@@ -196,9 +219,7 @@ bool plait_send_by(plait_operation_t *operation, plait_passage_t passage)
     if ((operation->flags & (PLAIT_OPERATION_BEGUN | PLAIT_OP_SYNC)) == PLAIT_OP_SYNC) {
         plait_exchange_new_id(operation);
     }
-    /* Only fragments can end the operation, as a failed copy must. */
-    if (plait_buffer_is_host(&operation->buffer) &&
-                is_whole(session->ep, operation->flags, header, &operation->buffer)
+    if (goes_whole(operation)
             ? !number_whole(session, plait_send_account(operation), operation->tag, header,
                             &operation->buffer)
             : !plait_send_fragments(operation, flags, header, &operation->buffer)) {
@@ -230,9 +251,7 @@ static PLAIT_HOT bool is_ready_whole(const plait_operation_t *operation)
     plait_bytes_t header = plait_send_of(operation)->header;
     plait_account_t account = plait_send_account(operation);
 
-    return (operation->flags & PLAIT_OPERATION_BEGUN) == 0 &&
-           plait_buffer_is_host(&operation->buffer) &&
-           is_whole(operation->session->ep, operation->flags, header, &operation->buffer) &&
+    return goes_whole(operation) &&
            plait_credit_is_open(
                &proto_of(operation->session)->credit[account],
                plait_credit_needed(account, header.length + operation->buffer.length));
@@ -326,10 +345,16 @@ static bool send_at_once(plait_ep_t *ep, plait_account_t account, uint64_t tag,
                          plait_bytes_t header, plait_buffer_t *payload, uint32_t flags,
                          bool ring_only)
 {
+    if (ep->session == NULL || ep->session->records.unsent > 0) {
+        return false;
+    }
     plait_session_t *session = open_way(ep, account, header.length + payload->length);
 
-    if (session == NULL || (ring_only && session->records.ring == NULL) ||
-        !is_whole(ep, flags, header, payload) ||
+    if (session == NULL) {
+        return false;
+    }
+    plait_records_extend_burst(session);
+    if ((ring_only && session->records.ring == NULL) || !is_whole(ep, flags, header, payload) ||
         !write_whole(session, plait_send_room(session, whole_length(header, payload->length)),
                      account, tag, header, payload)) {
         return false;

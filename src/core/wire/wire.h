@@ -166,8 +166,10 @@ _Static_assert(sizeof(plait_wire_exposed_t) == PLAIT_UCT_KEY_SIZE, "it takes the
 
 /* ---- Frames: all that follows the handshake ---- */
 
-#define PLAIT_MAX_FRAME PLAIT_UCT_MIN_FRAME /* of a packet, and of any frame but a chunk */
-#define PLAIT_FRAGMENT 8192                 /* payload in one record */
+#define PLAIT_MAX_FRAME PLAIT_UCT_MIN_FRAME   /* of a packet, or a record that any lane takes */
+#define PLAIT_FRAGMENT 8192                   /* payload in one such record */
+#define PLAIT_MAX_RECORD PLAIT_UCT_LONG_FRAME /* of one that was made for a ring */
+#define PLAIT_LONG_FRAGMENT (PLAIT_MAX_RECORD - PLAIT_MAX_FRAME + PLAIT_FRAGMENT)
 
 typedef enum plait_frame_type {
     /* Not numbered, and sent on any lane: */

@@ -1,6 +1,7 @@
 /* Shares a worker's budget of memory among the data areas of its lanes.
  *
- * An area starts narrow, which is enough for any frame, so no lane depends on the budget to get on.
+ * An area starts narrow, which is enough for any frame but the long ones that a wide area asks for.
+ * So no lane depends on the budget to get on, and only a replay of those can overdraw it.
  * It doubles when it is in the way, and gives its pages back when it is idle and another needs
  * them. Only the writer knows its width: each header says where its frame lies. */
 #include "shm.h"
@@ -11,6 +12,7 @@
 
 #define RECLAIM_INTERVAL (10 * SHM_MILLISECOND)
 #define FEW_LANES 8
+#define LONG_FROM (3 * PLAIT_UCT_LONG_FRAME) /* the width at which long frames pay */
 
 static size_t whole_pages(size_t size)
 {
@@ -23,6 +25,7 @@ void shm_return_budget(shm_lane_t *lane)
 {
     lane->iface->budget += lane->writer.capacity - SHM_NARROW;
     lane->writer.capacity = SHM_NARROW;
+    lane->base.wants_long = false;
 }
 
 /* An area in use since the last look is kept. */
@@ -64,12 +67,12 @@ static void reclaim(const shm_lane_t *needy)
  * many leaves as much. */
 static bool can_double(const shm_lane_t *lane)
 {
-    size_t needed = (lane->iface->count > FEW_LANES ? 3 : 2) * (size_t)lane->writer.capacity;
+    int64_t needed = (lane->iface->count > FEW_LANES ? 3 : 2) * (int64_t)lane->writer.capacity;
 
     return lane->iface->budget >= needed;
 }
 
-bool shm_widen(shm_lane_t *lane)
+bool shm_widen(shm_lane_t *lane, size_t least)
 {
     shm_writer_t *writer = &lane->writer;
 
@@ -77,7 +80,7 @@ bool shm_widen(shm_lane_t *lane)
         return false;
     }
 
-    if (!can_double(lane)) {
+    if (least <= writer->capacity && !can_double(lane)) {
         reclaim(lane);
         if (!can_double(lane)) {
             return false;
@@ -92,5 +95,6 @@ bool shm_widen(shm_lane_t *lane)
 
     lane->iface->budget -= writer->capacity;
     writer->capacity *= 2;
+    lane->base.wants_long = writer->capacity >= LONG_FROM;
     return true;
 }

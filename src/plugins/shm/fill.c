@@ -11,9 +11,21 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
+#define NEXT_BYTES 4096
+
+/* Scattered pieces tend to come from memory, and the processor cannot guess where the next lies. */
+static inline void fetch_next(const struct iovec *iov, unsigned index, unsigned count)
+{
+    for (size_t at = 0; index + 1 < count && at < iov[index + 1].iov_len && at < NEXT_BYTES;
+         at += SHM_LINE) {
+        plait_prefetch((const uint8_t *)iov[index + 1].iov_base + at);
+    }
+}
+
 static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
+        fetch_next(iov, i, count);
         plait_copy(to, iov[i].iov_base, iov[i].iov_len);
         to += iov[i].iov_len;
     }
@@ -40,6 +52,7 @@ static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
         const uint8_t *from = iov[i].iov_base;
         const uint8_t *end = from + iov[i].iov_len;
 
+        fetch_next(iov, i, count);
         while (from < end) {
             for (; held == 0 && end - from >= SHM_LINE; from += SHM_LINE, line += SHM_LINE) {
                 stream_line(line, from);
@@ -89,8 +102,8 @@ static uint64_t time_copy(bool streams, uint8_t *to, const struct iovec *iov, un
 
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count)
 {
-    plait_contest_t *contest = &shm_lane_of(base)->writer.past_cache;
-    bool streams = plait_contest_says_other(contest);
+    plait_contest_t *contest = &shm_lane_of(base)->writer.filling;
+    bool streams = plait_contest_way(contest, SHM_FILL_WAYS) == SHM_FILL_STREAMING;
     uint64_t cost = 0;
 
     if (plait_contest_is_trial(contest)) {
@@ -98,6 +111,6 @@ void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsi
     } else {
         (streams ? copy_streaming : copy_plainly)(to, iov, count);
     }
-    plait_contest_score(contest, cost);
+    plait_contest_score(contest, SHM_FILL_WAYS, cost);
 }
 #endif

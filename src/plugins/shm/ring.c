@@ -1,7 +1,7 @@
 /* The data path: writing frames to a lane's segment, and delivering the peer's. */
 #include "shm.h"
 
-#include "base/compiler.h"
+#include "base/copy.h"
 
 #include <string.h>
 
@@ -13,6 +13,7 @@ enum {
     BATCH = 32,              /* frames in one round: more would outrun posted receives */
     RETURN_AFTER = 32 << 10, /* bytes delivered before their space goes back, while more wait */
     WIDEN_AFTER = 32,        /* frames in a row with no answer */
+    WIDEN_LAPS = 16,         /* or times round the data area */
     LAG_AFTER = 8,           /* frames with no pause among them, which make a stream */
     LAG_NS = 2000,           /* the writer's head start */
     GAP = 512,               /* bytes, */
@@ -313,19 +314,20 @@ static int make_room(shm_lane_t *lane, size_t least, size_t most, size_t *size)
     int line;
 
     most = most < SHM_MAX_FRAME ? most : SHM_MAX_FRAME;
-    while (most > writer->capacity / 2 && shm_widen(lane)) {
+    while (most > writer->capacity / 2 && shm_widen(lane, least)) {
     }
 
     *size = size_to_give(writer, least, most);
     /* Lines that have left both cores' own caches by the next lap move twice as fast. */
     if (*size > SHM_INLINE && writer->end + *size > writer->capacity &&
-        writer->next - writer->burst_from >= WIDEN_AFTER) {
-        shm_widen(lane);
+        (writer->next - writer->burst_from >= WIDEN_AFTER ||
+         (*size >= PLAIT_UCT_LEAST_FILL && ++writer->laps % WIDEN_LAPS == 0))) {
+        shm_widen(lane, least);
     }
     line = find_room(writer, *size);
     if (line == NO_ROOM && shm_ring_refresh(lane)) {
         line = find_room(writer, *size);
-        if (line == NO_ROOM && writer->next != writer->limit && shm_widen(lane)) {
+        if (line == NO_ROOM && writer->next != writer->limit && shm_widen(lane, least)) {
             line = find_room(writer, *size);
         }
     }
@@ -413,12 +415,13 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
 }
 
 /* The next frame is likely to be like the last, so its lines are taken from the reader at once. A
- * long one may go past the cache, and in a stream it would only be waited for sooner. */
+ * long one may be stored without fetching its lines, and in a stream it would only be waited for
+ * sooner. */
 static bool is_worth_claiming(const shm_writer_t *writer, size_t length)
 {
     return length < PLAIT_UCT_LEAST_FILL ||
-           (length <= PLAIT_UCT_MIN_FRAME && !shm_fills_past_cache(writer) &&
-            !is_streaming(writer));
+           (length <= PLAIT_UCT_MIN_FRAME && !plait_copy_fetches_nothing() &&
+            !shm_fills_past_cache(writer) && !is_streaming(writer));
 }
 
 static void claim_room(const shm_writer_t *writer, size_t length)

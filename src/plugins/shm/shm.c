@@ -96,7 +96,7 @@ static plait_status_t shm_open_iface(plait_uct_host_t *host, plait_uct_device_t 
     }
 
     iface->base.host = host;
-    iface->budget = host->settings[SHM_SETTING_BUDGET].number;
+    iface->budget = (int64_t)host->settings[SHM_SETTING_BUDGET].number;
     iface->next_token = drawn.token;
     status = shm_listen(iface, drawn.name, reason);
     if (status != PLAIT_OK) {
@@ -129,7 +129,7 @@ const plait_uct_component_t plait_component = {
     .name = "shm",
     .local = true,
     .priority = 100,
-    .eager_limit = 32 << 10,
+    .eager_limit = 64 << 10,
     .settings = settings,
     .setting_count = sizeof(settings) / sizeof(settings[0]),
     .ops = {.list_devices = shm_list_devices,

@@ -28,6 +28,12 @@ typedef enum shm_state {
     SHM_FAILED
 } shm_state_t;
 
+enum {
+    SHM_FILL_PLAINLY,
+    SHM_FILL_STREAMING,
+    SHM_FILL_WAYS
+};
+
 /* A frame in the data area that the peer may still need. */
 typedef struct shm_extent {
     uint16_t number; /* the low bits */
@@ -62,7 +68,8 @@ typedef struct shm_writer {
     uint32_t end;      /* of the newest extent, in bytes */
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
-    plait_contest_t past_cache;
+    plait_contest_t filling;
+    uint8_t laps;
     bool used; /* since idle areas were last looked for */
     bool returning;
     uint32_t returned; /* the next frame for `unread` */
@@ -105,7 +112,7 @@ typedef struct shm_iface {
     bool warned;
     plait_uct_watch_t listener;
 
-    size_t budget; /* what is left for widening data areas */
+    int64_t budget; /* what is left for widening data areas; a replay can overdraw it */
     uint64_t reclaim_at;
 
     struct shm_shelf *shelves;
@@ -135,7 +142,7 @@ static inline uint64_t shm_clock(void)
 
 static inline bool shm_fills_past_cache(const shm_writer_t *writer)
 {
-    return plait_contest_other_leads(&writer->past_cache);
+    return writer->filling.leader == SHM_FILL_STREAMING;
 }
 
 static inline bool shm_has_frame(const shm_lane_t *lane)
@@ -169,7 +176,8 @@ const uint8_t *shm_unread(plait_uct_lane_t *base, size_t *length);
 void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsigned count);
 
 /* budget.c */
-bool shm_widen(shm_lane_t *lane);
+/* Doubles the data area if the budget allows, or if a frame of `least` bytes could never fit. */
+bool shm_widen(shm_lane_t *lane, size_t least);
 void shm_return_budget(shm_lane_t *lane);
 
 /* poll.c */

@@ -6,6 +6,7 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/access.cc \
 	test/gtest/api/active.cc \
 	test/gtest/api/budget.cc \
+	test/gtest/api/bursts.cc \
 	test/gtest/api/cancel.cc \
 	test/gtest/api/conventions.cc \
 	test/gtest/api/costs.cc \

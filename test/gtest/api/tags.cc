@@ -93,6 +93,35 @@ TEST_P(tags, a_stream_of_long_messages_fills_each_its_own_receive)
     }
 }
 
+/* A ring that widens takes longer records, and may do so in the middle of a message. */
+TEST_P(tags, a_stream_of_eager_messages_of_any_length_arrives_whole_and_in_order)
+{
+    const Bytes data = pattern(128 * KiB);
+    Random random(4);
+
+    for (unsigned window = 0; window < 8; window++) {
+        std::vector<Buffer> sent;
+        std::vector<Bytes> received(60);
+        Ops ops;
+
+        for (Bytes &room : received) {
+            room.resize(random.below(70 * KiB) >> random.below(3));
+            sent.push_back(Buffer(data).part(random.below(32 * KiB), room.size()));
+            ops.push_back(to_target().send(sent.back()));
+        }
+        if (window % 2 == 1) {
+            until([&] { return target().probe(0); });
+        }
+        for (Bytes &room : received) {
+            ops.push_back(target().recv(room));
+        }
+        finish(ops);
+        for (size_t index = 0; index < sent.size(); index++) {
+            ASSERT_BYTES(sent[index], received[index]);
+        }
+    }
+}
+
 TEST_P(tags, a_completed_send_arrives_with_no_further_call_from_the_sender)
 {
     if (path().is_self()) {

@@ -1,51 +1,78 @@
-/* The choice between two ways by trying both. */
+/* The choice among ways by trying them. */
 #include <gtest/gtest.h>
+
+#include <vector>
 
 #include "base/contest.h"
 
 namespace
 {
 
-/* How many of these turns went the other way. */
-unsigned play(plait_contest_t &contest, unsigned turns, uint64_t plain_cost, uint64_t other_cost)
+using Costs = std::vector<uint64_t>;
+
+/* How many of these turns went each way. */
+std::vector<unsigned> play(plait_contest_t &contest, unsigned turns, const Costs &costs)
 {
-    unsigned others = 0;
+    const auto ways = static_cast<unsigned>(costs.size());
+    std::vector<unsigned> taken(ways);
 
     for (unsigned turn = 0; turn < turns; turn++) {
-        const bool other = plait_contest_says_other(&contest);
+        const unsigned way = plait_contest_way(&contest, ways);
 
-        others += other ? 1 : 0;
-        plait_contest_score(&contest, other ? other_cost : plain_cost);
+        taken.at(way)++;
+        plait_contest_score(&contest, ways, costs[way]);
     }
-    return others;
+    return taken;
+}
+
+unsigned turns_of(unsigned way, const Costs &costs)
+{
+    plait_contest_t contest{};
+
+    return play(contest, 2000, costs)[way];
 }
 
 constexpr unsigned longest_round = PLAIT_CONTEST_MOST_PERIOD + 2;
 
 } // namespace
 
-TEST(contest, the_dearer_way_gets_under_one_turn_in_a_hundred)
+TEST(contest, the_dearer_ways_get_under_one_turn_in_a_hundred)
 {
-    plait_contest_t plain_wins{}, other_wins{}, tie{};
-
-    EXPECT_LT(play(plain_wins, 2000, 10, 11), 20U);
-    EXPECT_GT(play(other_wins, 2000, 11, 10), 1980U);
-    EXPECT_LT(play(tie, 2000, 10, 10), 20U);
+    EXPECT_GT(turns_of(0, {10, 11}), 1980U);
+    EXPECT_GT(turns_of(1, {11, 10}), 1980U);
+    EXPECT_GT(turns_of(0, {10, 10}), 1980U);
+    EXPECT_GT(turns_of(0, {10, 11, 12}), 1980U);
+    EXPECT_GT(turns_of(1, {12, 10, 11}), 1980U);
+    EXPECT_GT(turns_of(2, {11, 12, 10}), 1980U);
+    EXPECT_GT(turns_of(2, {12, 11, 10}), 1980U);
 }
 
 TEST(contest, one_disturbed_trial_changes_nothing_and_a_second_changes_the_lead)
 {
-    for (const bool other_led : {false, true}) {
-        const uint64_t before = other_led ? 5 : 20, after = other_led ? 20 : 5;
+    for (const unsigned leader : {0U, 1U}) {
+        const Costs before = {10, leader == 1 ? 5U : 20U}, after = {10, leader == 1 ? 20U : 5U};
         plait_contest_t contest{};
 
-        play(contest, 10 * longest_round, 10, before);
-        while (!plait_contest_is_trial(&contest) || contest.turns != contest.period) {
-            play(contest, 1, 10, before);
+        play(contest, 10 * longest_round, before);
+        while (contest.turns != contest.period) {
+            play(contest, 1, before);
         }
-        play(contest, 2, 10, after);
-        EXPECT_EQ(other_led, plait_contest_other_leads(&contest));
-        play(contest, PLAIT_CONTEST_LEAST_PERIOD + 2, 10, after);
-        EXPECT_NE(other_led, plait_contest_other_leads(&contest));
+        play(contest, 2, after);
+        EXPECT_EQ(leader, contest.leader);
+        play(contest, PLAIT_CONTEST_LEAST_PERIOD + 2, after);
+        EXPECT_NE(leader, contest.leader);
+    }
+}
+
+TEST(contest, any_way_that_becomes_the_cheapest_takes_the_lead)
+{
+    plait_contest_t contest{};
+
+    for (const unsigned cheapest : {0U, 1U, 2U, 0U, 2U, 1U, 0U}) {
+        Costs costs(3, 10);
+
+        costs[cheapest] = 5;
+        play(contest, 3 * longest_round, costs);
+        EXPECT_EQ(cheapest, contest.leader);
     }
 }

@@ -212,6 +212,10 @@ std::optional<Counts> count(const Budget &budget, Metering metering)
 
         scene.settle();
         work();
+        /* A second burst is the first to be held back whole, and so to need all its requests. */
+        if (std::string(budget.transport) == "tcp") {
+            work();
+        }
         metered(work);
     });
 }

@@ -185,7 +185,7 @@ TEST_F(shm_ring, room_is_ready_until_the_ring_is_full_and_never_after_a_failure)
     EXPECT_EQ(nullptr, out.uct->ready);
 }
 
-TEST_F(shm_ring, a_stream_widens_its_area_and_an_exchange_does_not)
+TEST_F(shm_ring, a_stream_widens_its_area_and_an_exchange_of_short_frames_does_not)
 {
     const auto run = [&](bool answered) {
         for (unsigned number = 0; number < 2000; number++) {
@@ -201,6 +201,19 @@ TEST_F(shm_ring, a_stream_widens_its_area_and_an_exchange_does_not)
     EXPECT_LT(shared_bytes(), size_t{SHM_WIDE} / 2);
     run(false);
     EXPECT_GE(shared_bytes(), size_t{SHM_WIDE} * 3 / 4);
+}
+
+TEST_F(shm_ring, an_exchange_of_fragments_widens_its_area_until_it_wants_long_frames)
+{
+    EXPECT_FALSE(out.uct->wants_long);
+    for (unsigned number = 0; number < 1000; number++) {
+        ASSERT_TRUE(out.send(pattern(PLAIT_UCT_MIN_FRAME, number)));
+        b.poll_rings();
+        ASSERT_TRUE(in.send("answer"));
+        a.poll_rings();
+    }
+    EXPECT_TRUE(out.uct->wants_long);
+    EXPECT_FALSE(in.uct->wants_long);
 }
 
 TEST_F(shm_ring, a_refusal_is_followed_by_one_writable_once_there_is_room)
@@ -245,6 +258,23 @@ TEST(shm_budget, stopped_peers_neither_starve_a_lane_nor_exceed_the_memory_limit
     /* Only one side has written, so this is one process's share of an all-to-all exchange. */
     ASSERT_TRUE(stopped.until([&] { return stopped.lanes.size() == 62; }));
     EXPECT_LE(shared_bytes(), 4u << 20);
+}
+
+TEST(shm_budget, a_lane_with_none_asks_for_no_long_frames_but_takes_those_that_are_replayed)
+{
+    host a(0), b;
+    plait_lane &out = a.connect(b.device);
+    const plait_lane &in = b.accept();
+
+    for (unsigned number = 0; number < 20; number++) {
+        const std::string frame = pattern(number % 2 == 0 ? PLAIT_UCT_LONG_FRAME : 5000, number);
+
+        ASSERT_TRUE(out.send(frame));
+        b.poll_rings();
+        ASSERT_EQ(frame, in.frames.back());
+        EXPECT_FALSE(out.uct->wants_long);
+    }
+    EXPECT_LT(shared_bytes(), size_t{128} << 10);
 }
 
 TEST(shm_budget, one_of_many_lanes_leaves_as_much_as_it_holds)

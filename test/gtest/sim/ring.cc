@@ -13,17 +13,23 @@ struct Ring : Lane {
     size_t consumed = 0;      /* of those, by a peer that has yet to say so */
     size_t taken_back = 0;
     size_t used = 0;
+    size_t wanted = PLAIT_UCT_MIN_FRAME; /* or the long frame that was last asked for */
     uint32_t closed_word = 0;
     Bytes reservation;
 
     Ring &far() const { return *static_cast<Ring *>(peer); }
-    size_t room() const { return PLAIT_UCT_MIN_FRAME + network.window - used; }
+    /* An empty ring stretches to take a long frame. */
+    size_t room() const
+    {
+        const size_t width = PLAIT_UCT_MIN_FRAME + network.window;
+        return used == 0 ? std::max(width, wanted) : width - std::min(width, used);
+    }
 
     bool has_input() const override
     {
         return far().consumed < far().frames.size() && far().held_until <= world.now;
     }
-    bool has_room() const override { return room() >= PLAIT_UCT_MIN_FRAME; }
+    bool has_room() const override { return room() >= wanted; }
     /* As with shared memory, only a failure or an armed doorbell shows on the descriptor. */
     bool ready() const override { return (iface->armed || failure != PLAIT_OK) && Lane::ready(); }
     void read_input() override;
@@ -123,7 +129,8 @@ uint64_t arm(plait_uct_iface_t *base)
 uint8_t *reserve(plait_uct_lane_t *lane, size_t least, size_t *most)
 {
     Ring &ring = ring_of(lane);
-    SIM_CHECK(least <= PLAIT_UCT_MIN_FRAME, "lane %u was asked for %zu bytes", ring.id, least);
+    SIM_CHECK(least <= PLAIT_UCT_LONG_FRAME, "lane %u was asked for %zu bytes", ring.id, least);
+    ring.wanted = std::max<size_t>(least, PLAIT_UCT_MIN_FRAME);
     lane->ready = nullptr;
     if (ring.room() < least || (ring.consumed < ring.frames.size() && dice.one_in(32))) {
         ring.blocked = true;
@@ -146,6 +153,7 @@ void commit(plait_uct_lane_t *lane, size_t length)
         ring.used += length;
         ring.peer->process->nudge();
     }
+    lane->wants_long = dice.one_in(2);
     const bool keep_ready = ring.room() >= PLAIT_UCT_SHORT_FRAME && !dice.one_in(4);
     ring.reservation = Bytes(keep_ready ? PLAIT_UCT_SHORT_FRAME : 0, SCRIBBLE);
     lane->ready = keep_ready ? ring.reservation.data() : nullptr;

@@ -1,0 +1,65 @@
+/* Which posts leave at once over a stream, and which wait to share a system call. */
+#include "shapes.h"
+
+namespace
+{
+
+/* Posts short sends, and makes one progress call. Returns how many were done in their post. */
+unsigned send_burst(Pair &pair, unsigned count)
+{
+    std::vector<plait_op_t> sends(count);
+    unsigned done = 0;
+
+    for (plait_op_t &send : sends) {
+        done += plait_tag_send(pair.to_target().raw(), "x", 1, 0, nullptr, &send) == PLAIT_OK;
+    }
+    plait_worker_progress(pair.initiator().worker());
+    for (plait_op_t &send : sends) {
+        EXPECT_EQ(PLAIT_OK, plait_op_wait(pair.initiator().worker(), &send));
+    }
+    return done;
+}
+
+void settle_down(Pair &pair)
+{
+    pair.warm_up();
+    finish(pair.to_target().flush());
+    plait_worker_progress(pair.initiator().worker());
+}
+
+} // namespace
+
+using bursts = PairTest;
+RUN_OVER(bursts, paths_named({"tcp4_wireup"}));
+
+TEST_P(bursts, the_first_send_leaves_at_once_unless_it_continues_a_flood)
+{
+    settle_down(pair());
+
+    EXPECT_EQ(1U, send_burst(pair(), 4));
+    EXPECT_EQ(1U, send_burst(pair(), 24));
+    EXPECT_EQ(0U, send_burst(pair(), 24));
+    EXPECT_EQ(0U, send_burst(pair(), 1));
+    EXPECT_EQ(1U, send_burst(pair(), 24));
+
+    plait_worker_progress(initiator().worker());
+    EXPECT_EQ(1U, send_burst(pair(), 1));
+}
+
+TEST_P(bursts, the_first_put_with_no_operation_leaves_at_once_whatever_was_sent_before_it)
+{
+    const Region region = target().map(8);
+    const Key key = to_target().unpack(region);
+
+    for (const uint64_t earlier : {1U, 24U}) {
+        settle_down(pair());
+        send_burst(pair(), earlier);
+        initiator().pause();
+        const Op send = to_target().send(buffer_of(earlier));
+
+        put_blindly(to_target(), buffer_of(earlier), key.at(0));
+        until([&] { return region.word() == earlier; });
+        initiator().resume();
+        finish(send);
+    }
+}
