@@ -99,8 +99,6 @@ static void move_slots(plait_session_t *session, const plait_renewal_t *renewal,
     connect_of(session)->slots = slots;
     connect_of(session)->live = plait_lane_map_renumber(connect_of(session)->live, numbers);
     connect_of(session)->suspect = plait_lane_map_renumber(connect_of(session)->suspect, numbers);
-    connect_of(session)->doubts.lanes =
-        plait_lane_map_renumber(connect_of(session)->doubts.lanes, numbers);
     connect_of(session)->wanted = plait_lane_map_renumber(connect_of(session)->wanted, numbers);
     if (connect_of(session)->peer_carrier != PLAIT_SLOT_NONE) {
         connect_of(session)->peer_carrier = numbers[connect_of(session)->peer_carrier];

@@ -15,16 +15,12 @@
 #define QUICK_NS (4 * PLAIT_MS)     /* between looks, and before a call */
 #define SPACING_NS (100 * PLAIT_US) /* between one worker's quick looks, on average */
 #define GRACE_NS (2 * PLAIT_MS)     /* after an answer, beyond the lane's round trip */
-#define PRICE 256 /* bytes that must move for each that a wrong guess has repeated */
+#define PRICE 256 /* bytes that a lane must move for each that a wrong guess has repeated */
+#define PRICE_UNIT ((uint64_t)64 << 10)
 
 static plait_doubts_t *doubts_of(const plait_session_t *session)
 {
     return &connect_of(session)->doubts;
-}
-
-static bool is_doubted(const plait_lane_t *lane)
-{
-    return plait_lane_map_has(doubts_of(lane->session)->lanes, connect_of(lane)->slot);
 }
 
 /* Whether its work can leave it while it is open. Only closing a lane stops a device's work. */
@@ -55,18 +51,6 @@ uint64_t plait_doubt_next_look(plait_session_t *session, uint64_t now)
 
 /* ---- The price of a wrong guess ---- */
 
-static uint64_t bytes_moved(const plait_session_t *session)
-{
-    uint64_t sum = 0;
-
-    plait_lane_map_for_each (slot, connect_of(session)->live) {
-        const plait_counters_t *counters = plait_session_lane(session, slot)->counters;
-
-        sum += counters->bytes_sent + counters->bytes_received;
-    }
-    return sum;
-}
-
 /* Sinks ask again for what is on any lane, and the records move twice: away, and back. */
 static uint64_t bytes_at_stake(const plait_session_t *session)
 {
@@ -78,18 +62,23 @@ static uint64_t bytes_at_stake(const plait_session_t *session)
     return sum;
 }
 
-static bool can_afford_guess(const plait_session_t *session)
+static uint64_t units_moved(const plait_lane_t *lane)
 {
-    return bytes_moved(session) >= doubts_of(session)->paid_at;
+    return (lane->counters->bytes_sent + lane->counters->bytes_received) / PRICE_UNIT;
 }
 
-static void raise_stake(plait_session_t *session, uint64_t bytes)
+static bool can_afford_guess(const plait_lane_t *lane)
 {
-    plait_doubts_t *doubts = doubts_of(session);
+    return units_moved(lane) >= connect_of(lane)->paid_at;
+}
 
-    if (doubts->lanes != 0) {
-        doubts->stake = (uint32_t)plait_min(plait_sum(doubts->stake, bytes), UINT32_MAX);
-    }
+/* A doubt is charged as a wrong guess until it proves right. */
+static void charge(plait_lane_t *lane, uint64_t stake)
+{
+    uint64_t from = plait_max(connect_of(lane)->paid_at, units_moved(lane));
+
+    connect_of(lane)->paid_at =
+        (uint32_t)plait_min(from + stake / (PRICE_UNIT / PRICE) + 1, UINT32_MAX);
 }
 
 /* ---- Doubting a lane, and trusting it again ---- */
@@ -103,8 +92,8 @@ static bool vacate(plait_lane_t *lane, const char *reason)
         plait_lane_drop(lane, PLAIT_ERR_NO_MEMORY, "the rest of a record could not be copied");
         return false;
     }
-    doubts_of(session)->lanes |= plait_lane_bit(connect_of(lane)->slot);
-    connect_of(lane)->quiet = PLAIT_QUIET_NOT;
+    connect_of(lane)->quiet = PLAIT_QUIET_DOUBTED;
+    charge(lane, bytes_at_stake(session));
     plait_lane_announce(lane, "in doubt", reason);
     plait_rails_review(session);
     if (session->records.carrier == lane) {
@@ -120,7 +109,6 @@ static void tell_peer(plait_session_t *session, uint64_t incarnation, unsigned f
     const plait_wire_doubt_t doubt = {incarnation, bytes_at_stake(session)};
     uint8_t *body = plait_record_begin(session, sizeof doubt);
 
-    raise_stake(session, doubt.stake);
     if (body != NULL) {
         memcpy(body, &doubt, sizeof doubt);
         plait_record_end(session, body, sizeof doubt, PLAIT_RECORD_DOUBT, flags, 0);
@@ -131,16 +119,20 @@ static void tell_peer(plait_session_t *session, uint64_t incarnation, unsigned f
 
 static void trust(plait_lane_t *lane)
 {
-    plait_session_t *session = lane->session;
-    plait_doubts_t *doubts = doubts_of(session);
-
-    doubts->lanes &= ~plait_lane_bit(connect_of(lane)->slot);
-    doubts->paid_at =
-        plait_max(doubts->paid_at, bytes_moved(session)) + (uint64_t)doubts->stake * PRICE;
-    doubts->stake = 0;
+    connect_of(lane)->quiet = PLAIT_QUIET_NOT;
     plait_lane_announce(lane, "trusted again", "it has delivered all that it held");
-    plait_rails_review(session);
-    plait_session_wake(session);
+    plait_rails_review(lane->session);
+    plait_session_wake(lane->session);
+}
+
+static plait_lane_t *find_lane(const plait_session_t *session, uint64_t incarnation)
+{
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        if (connect_of(plait_session_lane(session, slot))->incarnation == incarnation) {
+            return plait_session_lane(session, slot);
+        }
+    }
+    return NULL;
 }
 
 bool plait_doubt_on_record(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
@@ -150,21 +142,21 @@ bool plait_doubt_on_record(plait_session_t *session, const plait_frame_t *frame,
     if (doubt == NULL) {
         return false;
     }
+    plait_lane_t *lane = find_lane(session, doubt->incarnation);
+
+    if (lane != NULL) {
+        charge(lane, doubt->stake);
+    }
     connect_of(session->worker)->hooks->peer_asks_again(session);
     if ((frame->flags & PLAIT_DOUBT_ECHO) != 0) {
         doubts_of(session)->awaits_echo = false;
         plait_supervise_soon(session);
-    } else {
-        plait_lane_map_for_each (slot, plait_session_trusted(session)) {
-            plait_lane_t *lane = plait_session_lane(session, slot);
-
-            if (connect_of(lane)->incarnation == doubt->incarnation && can_be_spared(lane)) {
-                vacate(lane, "the peer finds it silent");
-            }
-        }
-        tell_peer(session, doubt->incarnation, PLAIT_DOUBT_ECHO);
+        return true;
     }
-    raise_stake(session, doubt->stake);
+    if (lane != NULL && !plait_lane_is_doubted(lane) && can_be_spared(lane)) {
+        vacate(lane, "the peer finds it silent");
+    }
+    tell_peer(session, doubt->incarnation, PLAIT_DOUBT_ECHO);
     return true;
 }
 
@@ -244,9 +236,8 @@ void plait_doubt_on_ack(plait_lane_t *lane, const plait_frame_t *frame)
 /* With a full window nothing is due, and it is enough that the peer's writes get through. */
 static bool has_failed_call(const plait_lane_t *lane, const plait_uct_health_t *health)
 {
-    return can_afford_guess(lane->session) &&
-           (health->waiting ||
-            (uint32_t)lane->counters->bytes_received == connect_of(lane)->received);
+    return can_afford_guess(lane) && (health->waiting || (uint32_t)lane->counters->bytes_received ==
+                                                             connect_of(lane)->received);
 }
 
 static uint64_t follow_quiet(plait_lane_t *lane, const plait_uct_health_t *health, uint64_t now)
@@ -281,12 +272,14 @@ uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *healt
     if (health->backlog == 0) {
         plait_lane_mark_delivered(lane);
     }
-    if (is_doubted(lane) && health->backlog == 0 && !health->waiting) {
-        trust(lane);
-    } else if (is_doubted(lane) && late) {
-        doubts_of(lane->session)->stake = 0; /* the guess was right */
+    if (plait_lane_is_doubted(lane)) {
+        part->paid_at = late ? 0 : part->paid_at;
+        if (health->backlog == 0 && !health->waiting) {
+            trust(lane);
+        }
+        return PLAIT_NEVER;
     }
-    bool watched = !is_doubted(lane) && can_be_spared(lane) && makes_guesses(lane->session);
+    bool watched = makes_guesses(lane->session) && can_be_spared(lane);
 
     if (moved || !watched || !plait_lane_holds_work(lane)) {
         part->quiet = PLAIT_QUIET_NOT;
@@ -298,14 +291,26 @@ uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *healt
     return watched && plait_lane_holds_work(lane) ? follow_quiet(lane, health, now) : PLAIT_NEVER;
 }
 
-static bool any_lane_is(const plait_session_t *session, plait_quiet_t quiet)
+static bool any_lane(const plait_session_t *session, bool (*test)(const plait_lane_t *lane))
 {
-    plait_lane_map_for_each (slot, plait_session_trusted(session)) {
-        if (connect_of(plait_session_lane(session, slot))->quiet == quiet) {
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        if (test(plait_session_lane(session, slot))) {
             return true;
         }
     }
     return false;
+}
+
+static bool is_due(const plait_lane_t *lane)
+{
+    return connect_of(lane)->quiet == PLAIT_QUIET_DUE;
+}
+
+static bool may_soon_be_doubted(const plait_lane_t *lane)
+{
+    return (connect_of(lane)->quiet == PLAIT_QUIET_CALLED ||
+            connect_of(lane)->quiet == PLAIT_QUIET_ANSWERED) &&
+           can_afford_guess(lane);
 }
 
 void plait_doubts_settle(plait_session_t *session)
@@ -313,7 +318,7 @@ void plait_doubts_settle(plait_session_t *session)
     plait_doubts_t *doubts = doubts_of(session);
     bool held_chunks = doubts->holds_chunks;
 
-    plait_lane_map_for_each (slot, plait_session_trusted(session)) {
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
         plait_lane_t *lane = plait_session_lane(session, slot);
 
         if (connect_of(lane)->quiet == PLAIT_QUIET_SILENT && can_be_spared(lane) &&
@@ -322,13 +327,10 @@ void plait_doubts_settle(plait_session_t *session)
             tell_peer(session, connect_of(lane)->incarnation, 0);
         }
     }
-    if (!doubts->calling && any_lane_is(session, PLAIT_QUIET_DUE)) {
+    if (!doubts->calling && any_lane(session, is_due)) {
         call(session);
     }
-    doubts->holds_chunks =
-        doubts->awaits_echo ||
-        ((any_lane_is(session, PLAIT_QUIET_CALLED) || any_lane_is(session, PLAIT_QUIET_ANSWERED)) &&
-         can_afford_guess(session));
+    doubts->holds_chunks = doubts->awaits_echo || any_lane(session, may_soon_be_doubted);
     if (held_chunks && !doubts->holds_chunks) {
         plait_session_wake(session);
     }

@@ -14,7 +14,7 @@ static void close_lanes(plait_session_t *session, bool orderly)
         plait_lane_t *lane = connect_of(session)->slots[slot].lane;
 
         /* Its work had to move, and it never came back. */
-        lane->counters->failovers += !plait_lane_map_has(plait_session_trusted(session), slot);
+        lane->counters->failovers += plait_lane_is_doubted(lane);
         if (signs_off) {
             plait_lane_sign_off(lane, PLAIT_ACK_ENDED);
         }
@@ -23,7 +23,6 @@ static void close_lanes(plait_session_t *session, bool orderly)
     }
     connect_of(session)->live = 0;
     connect_of(session)->suspect = 0;
-    connect_of(session)->doubts = (plait_doubts_t){0};
     plait_rails_review(session);
     while (!plait_list_empty(&connect_of(session)->joining)) {
         plait_lane_t *lane = plait_lane_at(connect_of(session)->joining.next);

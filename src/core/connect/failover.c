@@ -61,18 +61,18 @@ static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_st
     plait_ep_event(lane->session->ep, kind, connect_of(lane)->slot, why);
 }
 
-/* The last call may have been lost with the lane, and the price of a guess was counted in its
- * bytes. Some lane has to be trusted. */
-static void forget_doubts(plait_session_t *session, unsigned slot)
+/* The last call may have been lost with the lane that has gone, and some lane has to be trusted. */
+static void review_doubts(plait_session_t *session)
 {
-    plait_lane_map_t lanes = connect_of(session)->doubts.lanes & ~plait_lane_bit(slot);
+    bool none_trusted = plait_session_trusted(session) == 0;
 
-    connect_of(session)->doubts =
-        (plait_doubts_t){.lanes = lanes != connect_of(session)->live ? lanes : 0};
-    plait_lane_map_for_each (other, connect_of(session)->live) {
-        plait_connect_lane_t *lane = connect_of(plait_session_lane(session, other));
+    connect_of(session)->doubts = (plait_doubts_t){0};
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        plait_connect_lane_t *lane = connect_of(plait_session_lane(session, slot));
 
-        lane->quiet = lane->quiet == PLAIT_QUIET_CALLED ? PLAIT_QUIET_STUCK : lane->quiet;
+        if (none_trusted || lane->quiet == PLAIT_QUIET_CALLED) {
+            lane->quiet = PLAIT_QUIET_NOT;
+        }
     }
 }
 
@@ -83,7 +83,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
 {
     plait_session_t *session = lane->session;
     unsigned slot = connect_of(lane)->slot;
-    bool vacated = !plait_lane_map_has(plait_session_trusted(session), slot);
+    bool vacated = plait_lane_is_doubted(lane);
     /* A ring's frames are taken back below, and a device's work must not go on. */
     bool signed_off = why == PLAIT_OK && !plait_lane_is_ring(lane) &&
                       plait_lane_sign_off(lane, 0) && !plait_lane_offloads(lane);
@@ -91,7 +91,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     connect_of(session)->live &= ~plait_lane_bit(slot);
     connect_of(session)->suspect &= ~plait_lane_bit(slot);
     connect_of(session)->slots[slot].lane = NULL;
-    forget_doubts(session, slot);
+    review_doubts(session);
     lane->counters->failovers += why != PLAIT_OK;
     plait_stat_lane_down(lane, why, reason);
     announce(lane, PLAIT_EVENT_LANE_DOWN, why, reason);

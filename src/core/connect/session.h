@@ -82,12 +82,9 @@ typedef struct plait_slot {
     plait_stat_row_t *row; /* has its counters; NULL until it is first used */
 } plait_slot_t;
 
-/* See doubt.c. */
+/* What a session waits for, to make up its mind about a lane. See doubt.c. */
 typedef struct plait_doubts {
-    plait_lane_map_t lanes; /* live ones that get no work, and never all of them */
-    uint64_t paid_at;       /* the bytes moved by which wrong guesses are paid for */
-    uint32_t stake;         /* the bytes that the present guess repeats */
-    bool calling;           /* the peer has yet to answer */
+    bool calling; /* the peer has yet to answer */
     bool awaits_echo;
     bool holds_chunks; /* which would queue in front of those that have to be sent again */
 } plait_doubts_t;
@@ -99,7 +96,8 @@ typedef enum PLAIT_SMALL plait_quiet {
     PLAIT_QUIET_DUE,   /* for long enough to call the peer */
     PLAIT_QUIET_CALLED,
     PLAIT_QUIET_ANSWERED, /* at `quiet_since` */
-    PLAIT_QUIET_SILENT
+    PLAIT_QUIET_SILENT,
+    PLAIT_QUIET_DOUBTED /* it gets no work. No session doubts all its lanes */
 } plait_quiet_t;
 
 typedef struct plait_connect_session {
@@ -113,7 +111,6 @@ typedef struct plait_connect_session {
 
     /* Private. */
     plait_lane_map_t suspect;
-    plait_doubts_t doubts;
     plait_lane_map_t wanted; /* for being nearest to some memory, at either end */
     plait_slot_t *slots;
     uint8_t peer_carrier; /* the slot, as it last said, or PLAIT_SLOT_NONE */
@@ -121,6 +118,7 @@ typedef struct plait_connect_session {
     bool answered;        /* an ACCEPT has left, so the peer may count on this session */
     bool peer_ended;      /* its session has, so its lanes are about to close */
     bool owes_offer;      /* the peer has yet to hear of a change */
+    plait_doubts_t doubts;
 
     uint64_t token;
     uint64_t peer_token;
@@ -155,8 +153,9 @@ typedef struct plait_connect_lane {
     plait_quiet_t quiet;
     uint32_t received; /* the low half of its slot's bytes, at the last call */
     uint64_t quiet_since;
-    uint64_t silent_since; /* zero unless an answer is overdue */
-    uint64_t delivered;
+    uint64_t silent_since;   /* zero unless an answer is overdue */
+    uint32_t delivered;      /* the low half */
+    uint32_t paid_at;        /* how much its slot must have moved to pay for a wrong guess */
     plait_list_t link;       /* in the worker's strangers or closed lanes, or a session's joining */
     struct plait_path *path; /* that it was dialled over */
     plait_listener_t *listener;
@@ -269,10 +268,21 @@ static inline plait_lane_map_t plait_session_healthy(const plait_session_t *sess
     return connect_of(session)->live & ~connect_of(session)->suspect;
 }
 
+static inline bool plait_lane_is_doubted(const plait_lane_t *lane)
+{
+    return connect_of(lane)->quiet == PLAIT_QUIET_DOUBTED;
+}
+
 /* The lanes that work may take. There are some as long as any is live. */
 static inline plait_lane_map_t plait_session_trusted(const plait_session_t *session)
 {
-    return connect_of(session)->live & ~connect_of(session)->doubts.lanes;
+    plait_lane_map_t trusted = 0;
+
+    plait_lane_map_for_each (slot, connect_of(session)->live) {
+        trusted |=
+            plait_lane_is_doubted(plait_session_lane(session, slot)) ? 0 : plait_lane_bit(slot);
+    }
+    return trusted;
 }
 
 /* The lanes that chunks may take now. */
@@ -292,7 +302,8 @@ static inline plait_lane_t *plait_session_best_lane(const plait_session_t *sessi
 /* The live lanes that the application is told are silent. */
 static inline plait_lane_map_t plait_session_silent(const plait_session_t *session)
 {
-    return connect_of(session)->suspect | connect_of(session)->doubts.lanes;
+    return connect_of(session)->suspect |
+           (connect_of(session)->live & ~plait_session_trusted(session));
 }
 
 static inline plait_lane_t *plait_lane_at(plait_list_t *link)

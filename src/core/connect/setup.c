@@ -75,9 +75,8 @@ void plait_connect_check(const plait_session_t *session)
 
     plait_verify(session->ep->session == session && session->ep->refs > 0);
     plait_verify(((part->suspect | part->bulk | part->offloading) & ~part->live) == 0);
-    plait_verify((part->doubts.lanes & (~part->live | part->bulk)) == 0);
-    plait_verify(carrier == NULL ||
-                 plait_lane_map_has(plait_session_trusted(session), connect_of(carrier)->slot));
+    plait_verify((part->bulk & ~plait_session_trusted(session)) == 0);
+    plait_verify(carrier == NULL || !plait_lane_is_doubted(carrier));
     plait_verify((carrier != NULL) == (part->live != 0));
     plait_verify(carrier == NULL || part->slots[connect_of(carrier)->slot].lane == carrier);
     plait_verify(part->live == 0 || session->state == PLAIT_SESSION_JOINED);

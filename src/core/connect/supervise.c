@@ -49,12 +49,12 @@ static uint64_t overdue(look_t *look, plait_lane_t *lane)
     }
     lane->ops->health(lane->uct, &health);
     plait_stall_observe(lane, &health);
-    bool moved = health.delivered != connect_of(lane)->delivered;
+    bool moved = (uint32_t)health.delivered != connect_of(lane)->delivered;
 
     if (!health.waiting || moved || connect_of(lane)->silent_since == 0) {
         connect_of(lane)->silent_since = health.waiting ? look->now : 0;
     }
-    connect_of(lane)->delivered = health.delivered;
+    connect_of(lane)->delivered = (uint32_t)health.delivered;
     if (lane->state == PLAIT_LANE_LIVE) {
         look_again(look, plait_doubt_observe(lane, &health, moved, look->now));
     }
