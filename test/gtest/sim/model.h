@@ -174,7 +174,7 @@ struct Model {
     unsigned stop_odds = 0; /* one operation in this many has a deadline */
     bool nat = false;       /* the second slot is hidden */
     bool encrypted = false; /* nodes differ in PLAIT_ENCRYPT; otherwise all have n */
-    bool defaults = false;  /* for the number of lanes, and their timeout */
+    bool defaults = false;  /* for lanes, their timeout and unmatched messages */
     bool keyed = false;     /* every lane proves a shared key */
     bool famine = false;    /* allocations fail, so any endpoint may */
     bool fickle = false;    /* targets unmap a region when they see half of a put in it */

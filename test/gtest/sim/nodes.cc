@@ -41,6 +41,7 @@ plait_settings_t draw_settings()
     if (model.defaults) {
         settings.max_lanes = 4;
         settings.lane_timeout_ns = 0;
+        settings.unmatched_limit = 64 << 20;
     }
     return settings;
 }
