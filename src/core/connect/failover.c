@@ -61,7 +61,8 @@ static void announce(const plait_lane_t *lane, plait_event_kind_t kind, plait_st
     plait_ep_event(lane->session->ep, kind, connect_of(lane)->slot, why);
 }
 
-/* The last call may have been lost with the lane that has gone, and some lane has to be trusted. */
+/* The last call may have been lost with the lane that has gone. And some lane has to be trusted,
+ * which does not make the doubt of it a wrong guess. */
 static void review_doubts(plait_session_t *session)
 {
     bool none_trusted = plait_session_trusted(session) == 0;
@@ -70,6 +71,7 @@ static void review_doubts(plait_session_t *session)
     plait_lane_map_for_each (slot, connect_of(session)->live) {
         plait_connect_lane_t *lane = connect_of(plait_session_lane(session, slot));
 
+        lane->paid_at = none_trusted ? 0 : lane->paid_at;
         if (none_trusted || lane->quiet == PLAIT_QUIET_CALLED) {
             lane->quiet = PLAIT_QUIET_NOT;
         }

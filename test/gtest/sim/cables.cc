@@ -121,6 +121,7 @@ void draw_network(Trouble trouble)
     model.scale = dice.pick<size_t>({64, 3000, 20000, 60000});
     model.actions = {[](Node &) {}};
     model.faults = 1;
+    model.fickle = false; /* an unmap can cost a lane */
     network.hotplug = false;
     network.rails = 2 + dice.below(MAX_RAILS - 1);
     network.window = model.scale / 16 + dice.pick<size_t>({300, 300, 4000, 200000});
