@@ -198,6 +198,9 @@ static inline plait_lane_t *plait_reading_lane(const plait_session_t *session)
     return lane != NULL && lane->ops->read != NULL && !bulk_of(lane)->unreadable ? lane : NULL;
 }
 
+/* A chunk begins to arrive for a sink that also reads. */
+void plait_reading_fed(plait_operation_t *operation, size_t offset, size_t length);
+
 /* ---- bulk.c: connect/'s hooks, and the rest of the wiring ---- */
 
 void plait_bulk_lane_closing(plait_lane_t *lane, bool deliver);

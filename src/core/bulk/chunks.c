@@ -26,8 +26,7 @@ bool plait_chunk_begins(plait_lane_t *lane, uint64_t id, uint64_t offset)
     bulk_of(lane)->in.operation = operation;
     plait_buffer_prefetch(&operation->buffer, offset, length);
     if (operation->stage == PLAIT_STAGE_READING) {
-        plait_bulk_busy(lane->session)->reading.fed += length;
-        plait_session_wake(lane->session);
+        plait_reading_fed(operation, offset, length);
     }
     return true;
 }

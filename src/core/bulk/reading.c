@@ -204,6 +204,17 @@ static void keep_time(plait_reading_t *reading, bool idle)
     }
 }
 
+/* A turn for each chunk would cost a sixth of the speed, and the lead lasts for many. */
+void plait_reading_fed(plait_operation_t *operation, size_t offset, size_t length)
+{
+    plait_reading_t *reading = &plait_bulk_busy(operation->session)->reading;
+
+    reading->fed += length;
+    if (reading->fed >= LEAD / 4 || offset + length >= last_missing(operation).end) {
+        plait_session_wake(operation->session);
+    }
+}
+
 static uint64_t backlog_of(plait_lane_t *lane, const plait_turn_t *turn)
 {
     (void)lane;
