@@ -21,6 +21,18 @@ static void forge_offer(const plait_peer_t *peer, plait_packet_t *copy)
     copy->length = sizeof(plait_frame_t) + length;
 }
 
+/* No lane here stays silent for long enough to cause one. Lanes get the lowest incarnations. */
+static void forge_doubt(plait_packet_t *copy)
+{
+    plait_frame_t *frame = (plait_frame_t *)copy->data;
+    const plait_wire_doubt_t doubt = {fuzz_below(8), UINT64_MAX >> fuzz_below(64)};
+
+    frame->type = PLAIT_RECORD_DOUBT;
+    frame->flags = (uint8_t)fuzz_below(2);
+    memcpy(frame + 1, &doubt, sizeof doubt);
+    copy->length = sizeof *frame + sizeof doubt;
+}
+
 static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *copy)
 {
     const plait_session_t *session = to->base.owner->session;
@@ -34,6 +46,8 @@ static void forge(wires_lane_t *to, const wires_unit_t *unit, plait_packet_t *co
     }
     if (how == 5 && to->base.owner->state == PLAIT_LANE_LIVE) {
         forge_offer(session->ep->peer, copy);
+    } else if (how == 13 && to->base.owner->state == PLAIT_LANE_LIVE) {
+        forge_doubt(copy);
     } else if (how % 4 == 1) {
         frame->type = (uint8_t)fuzz_below(PLAIT_FRAME_TYPES);
     } else if (how % 4 == 2) {
