@@ -13,7 +13,7 @@ enum {
     BATCH = 32,              /* frames in one round: more would outrun posted receives */
     RETURN_AFTER = 32 << 10, /* bytes delivered before their space goes back, while more wait */
     WIDEN_AFTER = 32,        /* frames in a row with no answer */
-    WIDEN_LAPS = 16,         /* or times round the data area */
+    WIDEN_LAPS = 4,          /* or times round the data area */
     LAG_AFTER = 8,           /* frames with no pause among them, which make a stream */
     LAG_NS = 2000,           /* the writer's head start */
     GAP = 512,               /* bytes, */
