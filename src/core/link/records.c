@@ -325,6 +325,7 @@ void plait_records_press(plait_session_t *session)
     }
     plait_records_kick(session);
     session->records.pressed = true;
+    session->records.flooding = false; /* or a send with no operation would never get a turn */
 }
 
 /* Frees what an acknowledgement has released, and wakes what had no room or is closing. */

@@ -46,6 +46,21 @@ TEST_P(bursts, the_first_send_leaves_at_once_unless_it_continues_a_flood)
     EXPECT_EQ(1U, send_burst(pair(), 1));
 }
 
+TEST_P(bursts, puts_with_no_operation_do_not_keep_a_send_with_none_from_leaving)
+{
+    const Region region = target().map(8);
+    const Key key = to_target().unpack(region);
+    const uint64_t word = 1;
+
+    settle_down(pair());
+    for (unsigned i = 0; i < 24; i++) {
+        put_blindly(to_target(), buffer_of(word), key.at(0));
+    }
+    plait_worker_progress(initiator().worker());
+
+    EXPECT_EQ(PLAIT_OK, plait_tag_send(to_target().raw(), "x", 1, 0, nullptr, nullptr));
+}
+
 TEST_P(bursts, the_first_put_with_no_operation_leaves_at_once_whatever_was_sent_before_it)
 {
     const Region region = target().map(8);
