@@ -2,6 +2,7 @@
 #include "scene.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace
 {
@@ -308,6 +309,55 @@ static Layouts mixed_layouts()
 
 RUN_ON(across_transports, mixed_layouts());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(across_transports);
+
+/* Leaves long records unread in a wide ring, breaks it, and sees them arrive. */
+static void replay_long_records(Scene &scene, const std::function<void()> &fault)
+{
+    const Bytes sent = pattern(32 * KiB);
+    Bytes received(sent.size());
+    const unsigned count = 3;
+
+    scene.open_lanes();
+    scene.faults.aim_at("shm");
+    for (unsigned i = 0; i < 200; i++) {
+        transfer(scene, sent.size());
+    }
+    finish(scene.to_target().flush());
+    scene.faults.hold(Side::initiator);
+    /* With no operation, a message goes only if it is one record. */
+    for (unsigned i = 0; i < count; i++) {
+        ASSERT_EQ(PLAIT_OK, plait_tag_send(scene.to_target().raw(), sent.data(), sent.size(), 0,
+                                           nullptr, nullptr));
+    }
+    fault();
+    for (unsigned i = 0; i < count; i++) {
+        std::fill(received.begin(), received.end(), 0);
+        finish(scene.target().recv(received));
+        EXPECT_BYTES(sent, received);
+    }
+    scene.expect_working();
+}
+
+TEST_P(across_transports, long_records_are_replayed_on_a_narrow_ring)
+{
+    Scene scene(GetParam(), {"PLAIT_TLS=shm"});
+
+    replay_long_records(scene, [&] { scene.faults.reset(Side::initiator); });
+}
+
+TEST_P(across_transports, long_records_are_replayed_on_tcp)
+{
+    for (const char *encryption : {"PLAIT_ENCRYPT=n", "PLAIT_ENCRYPT=y"}) {
+        Scene scene(GetParam(), {encryption});
+
+        replay_long_records(scene, [&] {
+            for (Side side : both_sides) {
+                scene.faults.cut(side);
+            }
+        });
+        EXPECT_GE(scene.initiator().traffic("tcp").counters.bytes_sent, 96 * KiB);
+    }
+}
 
 TEST_P(across_transports, work_moves_from_shm_to_tcp_and_back)
 {

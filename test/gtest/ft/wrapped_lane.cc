@@ -137,15 +137,16 @@ size_t Lane::send(const iovec *iov, unsigned count)
 
 uint8_t *Lane::reserve(size_t least, size_t *most)
 {
-    EXPECT_TRUE(least <= PLAIT_UCT_MIN_FRAME && least <= *most);
+    EXPECT_TRUE(least <= PLAIT_UCT_LONG_FRAME && least <= *most);
     reservation = nullptr;
     if (works() && !stalled() && in_network.empty()) {
         reservation = ops.reserve(real, least, most);
         real_is_full = reservation == nullptr;
+        wants_long = real->wants_long;
     } else if (!reported && bytes_in_network < network_window) {
         /* The real lane must be able to take it in one piece later. */
-        *most = std::min<size_t>(*most, PLAIT_UCT_MIN_FRAME);
-        scratch.resize(PLAIT_UCT_MIN_FRAME);
+        *most = std::clamp<size_t>(PLAIT_UCT_MIN_FRAME, least, *most);
+        scratch.resize(PLAIT_UCT_LONG_FRAME);
         reservation = scratch.data();
     }
 
