@@ -664,7 +664,7 @@ typedef struct plait_lane_config {
 struct plait_ep_config {
     uint32_t lane_count;
     uint32_t max_lanes;               /* open at once */
-    uint64_t eager_limit;             /* longer messages go by rendezvous */
+    uint64_t eager_limit;             /* longer messages may go by rendezvous */
     const plait_lane_config_t *lanes; /* best first */
 };
 

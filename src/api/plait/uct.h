@@ -270,11 +270,12 @@ typedef struct plait_uct_ops {
     bool (*takes)(plait_uct_lane_t *lane, size_t length);
 
     /* Or by the group "frames", built in the lane's own memory. `reserve` gives 8-aligned room for
-     * at least `least` bytes (at most PLAIT_UCT_MIN_FRAME) and, if it can, for `*most`, which it
-     * lowers to what it gave. After NULL, `writable` or `failed` follows. `commit` sends the first
-     * `length` bytes; a reservation may also just be dropped. Such a lane keeps frames until the
-     * peer has consumed them, so the core need not: before closing it, the core takes them back,
-     * oldest first, by calling `unread` until NULL. Returning a few that were consumed is harmless.
+     * at least `least` bytes (at most PLAIT_UCT_MIN_FRAME, but see `wants_long`) and, if it can,
+     * for `*most`, which it lowers to what it gave. After NULL, `writable` or `failed` follows.
+     * `commit` sends the first `length` bytes; a reservation may also just be dropped. Such a lane
+     * keeps frames until the peer has consumed them, so the core need not: before closing it, the
+     * core takes them back, oldest first, by calling `unread` until NULL. Returning a few that were
+     * consumed is harmless.
      */
     uint8_t *(*reserve)(plait_uct_lane_t *lane, size_t least, size_t *most);
     void (*commit)(plait_uct_lane_t *lane, size_t length);
@@ -354,7 +355,7 @@ typedef struct plait_uct_component {
     /* A transport: */
     bool local;           /* within one host, so PLAIT_NET_DEVICES does not apply */
     uint8_t priority;     /* higher is better: tcp has 10, shm 100 */
-    uint32_t eager_limit; /* the size above which a rendezvous pays, on one rail */
+    uint32_t eager_limit; /* the size above which a rendezvous pays */
 
     const plait_uct_setting_t *settings;
     unsigned setting_count;

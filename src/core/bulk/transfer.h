@@ -179,4 +179,11 @@ bool plait_bulk_is_under_way(const plait_worker_t *worker);
 /* The session has ended, or is about to become idle. */
 void plait_bulk_rest(plait_session_t *session);
 
+/* Whether a transfer could only go as chunks on one lane. */
+static inline bool plait_transfer_is_confined(const plait_session_t *session)
+{
+    return connect_of(session)->offloading == 0 &&
+           !plait_lane_map_has_several(connect_of(session)->bulk);
+}
+
 #endif

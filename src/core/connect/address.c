@@ -4,44 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
-/* An eager message takes one lane, so above this a second rail gains more than a round trip costs.
- */
-#define SPREAD_FROM (64U << 10)
-
-static bool has_several_rails(const plait_iface_t *iface)
-{
-    const plait_uct_device_t *first = NULL;
-    const plait_uct_device_t *device;
-
-    for (unsigned i = 0; (device = plait_hotplug_offered(iface, i)) != NULL; i++) {
-        if ((device->flags & PLAIT_UCT_DEVICE_HOST_ONLY) == 0) {
-            if (first != NULL && strcmp(first->name, device->name) != 0) {
-                return true;
-            }
-            first = device;
-        }
-    }
-    return false;
-}
-
-static uint32_t eager_limit_of(const plait_iface_t *iface)
+static void add_transport(plait_packet_t *packet, const plait_iface_t *iface)
 {
     const plait_uct_component_t *component = iface->component;
     const plait_settings_t *settings = iface->worker->settings;
     uint64_t chosen = component->local ? settings->eager_limit_shm : settings->eager_limit_net;
-
-    if (chosen != 0) {
-        return (uint32_t)chosen;
-    }
-    return component->eager_limit > SPREAD_FROM && has_several_rails(iface)
-               ? SPREAD_FROM
-               : component->eager_limit;
-}
-
-static void add_transport(plait_packet_t *packet, const plait_iface_t *iface)
-{
-    const plait_uct_component_t *component = iface->component;
-    const plait_wire_transport_t facts = {.eager_limit = eager_limit_of(iface),
+    const plait_wire_transport_t facts = {.eager_limit = chosen != 0 ? (uint32_t)chosen
+                                                                     : component->eager_limit,
                                           .priority = component->priority,
                                           .local = component->local};
 

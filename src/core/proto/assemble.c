@@ -169,6 +169,9 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
     }
     if (operation != NULL) {
         plait_credit_use(session, PLAIT_ACCOUNT_TAG, plait_arrival_weight(arrival), false);
+        if (!eager) {
+            plait_credit_invite(session, first.length);
+        }
     } else if (kind_of(arrival) <= PLAIT_MESSAGE_AM) {
         plait_arrival_charge(arrival, tagged ? PLAIT_ACCOUNT_TAG : PLAIT_ACCOUNT_AM);
     }

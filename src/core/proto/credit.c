@@ -2,7 +2,7 @@
 #include "base/minmax.h"
 #include "core/proto/proto.h"
 
-#define MAX_WINDOW ((uint64_t)2 << 20)
+#define MAX_WINDOW ((uint64_t)4 << 20)
 #define LEAST_GRANT 4096 /* unless less was asked for */
 
 void plait_credit_init(plait_credit_t *credit)
@@ -126,6 +126,16 @@ PLAIT_HOT bool plait_credit_use(plait_session_t *session, plait_account_t accoun
         replenish(session, account);
     }
     return true;
+}
+
+void plait_credit_invite(plait_session_t *session, uint64_t length)
+{
+    plait_credit_t *credit = &proto_of(session)->credit[PLAIT_ACCOUNT_TAG];
+
+    if (length <= PLAIT_EAGER_REACH && credit->window < MAX_WINDOW) {
+        credit->window = (uint32_t)plait_max(credit->window, 4 * length);
+        replenish(session, PLAIT_ACCOUNT_TAG);
+    }
 }
 
 /* The wants take turns. Sending a record can end a session, and so remove any of them. */

@@ -18,6 +18,7 @@ typedef enum plait_account {
 #define PLAIT_CREDIT_ALLOWANCE ((uint64_t)64 << 10) /* of each account, outside the budget */
 #define PLAIT_CREDIT_RESERVE ((uint64_t)16 << 10)   /* that large tagged messages must leave */
 #define PLAIT_CREDIT_SMALL 1024
+#define PLAIT_EAGER_REACH ((uint64_t)256 << 10) /* the most that goes eagerly by chance */
 
 /* What a held message costs beyond its bytes: its arrival, its heap block, and its share of each
  * table that it can be in. */
@@ -113,6 +114,10 @@ void plait_credit_init(plait_credit_t *credit);
 /* Counts an arrival, which is `held` until plait_credit_release(). False if it had no credit. */
 bool plait_credit_use(plait_session_t *session, plait_account_t account, size_t length, bool held);
 void plait_credit_release(plait_session_t *session, plait_account_t account, size_t length);
+
+/* A receive was waiting for a rendezvous of this length. Grants enough for the next few to come
+ * eagerly, if the budget allows. */
+void plait_credit_invite(plait_session_t *session, uint64_t length);
 
 /* Takes back what an ended session was promised. */
 void plait_credit_revoke(plait_session_t *session);

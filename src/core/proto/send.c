@@ -233,11 +233,45 @@ bool plait_send_by(plait_operation_t *operation, plait_passage_t passage)
     return true;
 }
 
+/* Up to here two copies cost less than a rendezvous, unless that could use a device or more lanes.
+ */
+static size_t eager_reach(const plait_session_t *session)
+{
+    const plait_settings_t *settings = session->worker->settings;
+    const plait_lane_t *lane = session->records.carrier;
+    const plait_uct_component_t *component = lane->iface->component;
+
+    if (settings->eager_limit != 0 ||
+        (component->local ? settings->eager_limit_shm : settings->eager_limit_net) != 0 ||
+        session->ep->config->eager_limit != component->eager_limit) {
+        return 0;
+    }
+    if (plait_lane_is_ring(lane)) {
+        return lane->uct->wants_long ? 2 * PLAIT_LONG_FRAGMENT : 0;
+    }
+    return plait_transfer_is_confined(session) ? PLAIT_EAGER_REACH : 0;
+}
+
+/* Whether a tagged message goes eagerly whatever the limit says. It never waits or asks for that.
+ */
+static bool has_eager_chance(const plait_operation_t *operation)
+{
+    size_t length = operation->buffer.length;
+
+    return operation->type == &plait_tag_send_type &&
+           operation->buffer.layout == PLAIT_LAYOUT_BYTES &&
+           (operation->flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
+           length <= eager_reach(operation->session) &&
+           plait_credit_is_open(&proto_of(operation->session)->credit[PLAIT_ACCOUNT_TAG],
+                                plait_credit_cost(length) + PLAIT_CREDIT_ALLOWANCE);
+}
+
 static PLAIT_APART bool start_if_admitted(plait_operation_t *operation)
 {
-    plait_passage_t passage = (operation->flags & PLAIT_OPERATION_BEGUN) != 0
-                                  ? PLAIT_PASSAGE_EAGER
-                                  : plait_backlog_admit(operation);
+    plait_passage_t passage =
+        (operation->flags & PLAIT_OPERATION_BEGUN) != 0 || has_eager_chance(operation)
+            ? PLAIT_PASSAGE_EAGER
+            : plait_backlog_admit(operation);
 
     if (passage == PLAIT_PASSAGE_SOON || passage == PLAIT_PASSAGE_LATER) {
         return passage == PLAIT_PASSAGE_LATER;

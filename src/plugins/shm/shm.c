@@ -129,7 +129,7 @@ const plait_uct_component_t plait_component = {
     .name = "shm",
     .local = true,
     .priority = 100,
-    .eager_limit = 64 << 10,
+    .eager_limit = 32 << 10,
     .settings = settings,
     .setting_count = sizeof(settings) / sizeof(settings[0]),
     .ops = {.list_devices = shm_list_devices,

@@ -170,7 +170,7 @@ const plait_uct_component_t plait_component = {
     .kind = PLAIT_UCT_TRANSPORT,
     .name = "tcp",
     .priority = 10,
-    .eager_limit = 256 * 1024,
+    .eager_limit = 64 * 1024,
     .settings = settings,
     .setting_count = SETTINGS,
     .ops = {PLAIT_SOCKET_OPS, .list_devices = plait_tcp_list_devices, .open = open_iface,

@@ -10,6 +10,7 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/cancel.cc \
 	test/gtest/api/conventions.cc \
 	test/gtest/api/costs.cc \
+	test/gtest/api/eagerness.cc \
 	test/gtest/api/flow.cc \
 	test/gtest/api/flush.cc \
 	test/gtest/api/huge.cc \
