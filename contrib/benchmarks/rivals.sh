@@ -134,7 +134,8 @@ collectives() {
     # shellcheck disable=SC2034 # mpich reads it
     local LIMITED=(timeout --foreground 4)
     (mpich "$1" "$2" "$3" "$output/collectives" "${@:4}") 2>/dev/null ||
-        grep -q "^${*: -1} " "$output/mpi.log" || die "the job failed on $1; see $output/mpi.log"
+        { [ "$1" != Plait ] && grep -q "^${*: -1} " "$output/mpi.log"; } ||
+        die "the job failed on $1; see $output/mpi.log"
     grep -E '^all[a-z]+:' "$output/mpi.log" | record_rates "$1"
 }
 
