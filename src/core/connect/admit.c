@@ -20,9 +20,17 @@ static uint64_t patience(const plait_worker_t *worker)
     return plait_min(worker->settings->peer_timeout_ns, crowded ? CROWDED_NS : PLAIT_NEVER);
 }
 
+/* A stranger that has only just been answered was waiting for this worker, which was away. */
 static void lose_patience(plait_timer_t *timer)
 {
-    plait_lane_close(plait_container_of(timer, plait_handshake_t, patience)->lane, false);
+    const plait_handshake_t *handshake = plait_container_of(timer, plait_handshake_t, patience);
+    plait_worker_t *worker = handshake->lane->iface->worker;
+
+    if (handshake->spoke_in == worker->round) {
+        plait_worker_timer(worker, timer, plait_sum(plait_clock(), patience(worker)));
+    } else {
+        plait_lane_close(handshake->lane, false);
+    }
 }
 
 bool plait_admit_lane(plait_uct_host_t *host, plait_uct_lane_t *uct, plait_uct_listener_t *listener)

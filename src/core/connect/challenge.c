@@ -96,7 +96,7 @@ static void send_nonce(plait_lane_t *lane, plait_packet_kind_t kind, plait_secre
         plait_packet_sign(&packet, key);
         *key = plait_secret_hash(key, nonce.bytes, sizeof nonce.bytes);
     }
-    plait_lane_send_packet(lane, packet.data, packet.length);
+    plait_handshake_send(lane, packet.data, packet.length);
 }
 
 /* ---- The dialler ---- */

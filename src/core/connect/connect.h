@@ -41,6 +41,7 @@ typedef enum PLAIT_SMALL plait_privacy {
 typedef struct plait_handshake {
     plait_lane_t *lane;
     plait_timer_t patience; /* with a stranger */
+    uint64_t spoke_in;      /* the progress round in which this end last sent a packet */
     plait_wire_dial_t dial; /* as this end sends it */
     plait_secret_t key;
     plait_keys_t knocked; /* a dialler's shared keys, with its nonce mixed in */
@@ -55,6 +56,12 @@ typedef struct plait_handshake {
     uint64_t *account;                /* that has paid for its key exchange */
     size_t opened;                    /* bytes of records so far */
 } plait_handshake_t;
+
+static inline void plait_handshake_send(plait_lane_t *lane, const uint8_t *packet, size_t length)
+{
+    connect_of(lane)->handshake->spoke_in = lane->iface->worker->round;
+    plait_lane_send_packet(lane, packet, length);
+}
 
 /* Moves a closed lane or an unused listener to the worker's list of those. */
 static inline void plait_connect_reap_later(plait_worker_t *worker, plait_list_t *list,

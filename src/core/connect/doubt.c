@@ -62,23 +62,30 @@ static uint64_t bytes_at_stake(const plait_session_t *session)
     return sum;
 }
 
-static uint64_t units_moved(const plait_lane_t *lane)
+static uint32_t units_moved(const plait_lane_t *lane)
 {
-    return (lane->counters->bytes_sent + lane->counters->bytes_received) / PRICE_UNIT;
+    return (uint32_t)((lane->counters->bytes_sent + lane->counters->bytes_received) / PRICE_UNIT);
+}
+
+/* The count wraps, so a price that has been paid is soon set to zero. */
+static uint32_t units_owed(const plait_lane_t *lane)
+{
+    uint32_t owed = connect_of(lane)->paid_at - units_moved(lane);
+
+    return connect_of(lane)->paid_at != 0 && owed <= INT32_MAX ? owed : 0;
 }
 
 static bool can_afford_guess(const plait_lane_t *lane)
 {
-    return units_moved(lane) >= connect_of(lane)->paid_at;
+    return units_owed(lane) == 0;
 }
 
 /* A doubt is charged as a wrong guess until it proves right. */
 static void charge(plait_lane_t *lane, uint64_t stake)
 {
-    uint64_t from = plait_max(connect_of(lane)->paid_at, units_moved(lane));
+    uint64_t owed = units_owed(lane) + stake / (PRICE_UNIT / PRICE) + 1;
 
-    connect_of(lane)->paid_at =
-        (uint32_t)plait_min(from + stake / (PRICE_UNIT / PRICE) + 1, UINT32_MAX);
+    connect_of(lane)->paid_at = units_moved(lane) + (uint32_t)plait_min(owed, INT32_MAX);
 }
 
 /* ---- Doubting a lane, and trusting it again ---- */
@@ -269,6 +276,9 @@ uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *healt
     plait_connect_lane_t *part = connect_of(lane);
     bool late = health->waiting && now - part->silent_since > PLAIT_RESEND_NS + 4 * health->rtt_ns;
 
+    if (can_afford_guess(lane)) {
+        part->paid_at = 0;
+    }
     if (health->backlog == 0) {
         plait_lane_mark_delivered(lane);
     }

@@ -72,7 +72,7 @@ static void send_sealed(plait_lane_t *lane, plait_packet_t *packet)
     if (connect_of(lane)->handshake->challenged) {
         plait_packet_sign(packet, &connect_of(lane)->handshake->seal);
     }
-    plait_lane_send_packet(lane, packet->data, packet->length);
+    plait_handshake_send(lane, packet->data, packet->length);
     free(packet->data);
 }
 

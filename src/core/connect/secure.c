@@ -82,7 +82,7 @@ static void say(plait_lane_t *lane, plait_packet_kind_t kind, plait_privacy_t ne
     uint8_t bytes[sizeof(plait_prefix_t)];
 
     connect_of(lane)->handshake->privacy = next;
-    plait_lane_send_packet(lane, bytes, plait_packet_begin(bytes, sizeof bytes, kind).length);
+    plait_handshake_send(lane, bytes, plait_packet_begin(bytes, sizeof bytes, kind).length);
 }
 
 /* ---- The ration ----
@@ -252,7 +252,7 @@ static PLAIT_APART void step(plait_lane_t *lane, plait_bytes_t *input)
         fail_exchange(lane, status, detail);
     } else if (turn.flight_length > 0) {
         handshake->said_secure = true;
-        plait_lane_send_packet(lane, bytes, lead + turn.flight_length);
+        plait_handshake_send(lane, bytes, lead + turn.flight_length);
     }
 }
 

@@ -94,6 +94,24 @@ protected:
     const Bytes plain_hello = wire::signed_packet(wire::hello, wire::introduction());
 };
 
+TEST(busy_acceptor, finishes_a_handshake_though_its_timeout_passes_between_any_two_of_its_calls)
+{
+    Peer client(encrypting + Settings{"PLAIT_PEER_TIMEOUT=1000s"});
+    Peer server(encrypting + Settings{"PLAIT_PEER_TIMEOUT=20ms"});
+
+    server.pause();
+    Endpoint &out = client.connect(server.address());
+    const Op send = out.send({}, 9);
+    const Op flush = out.flush();
+
+    for (unsigned call = 0; call < 100 && flush.pending(); call++) {
+        until(passing_of(40 * millisecond));
+        plait_worker_progress(server.worker());
+    }
+    EXPECT_EQ(PLAIT_OK, flush.status());
+    server.resume();
+}
+
 TEST_F(encryption, a_lane_is_tls_1_3_with_an_ephemeral_key_as_openssl_reads_and_writes_it)
 {
     const RawSocket socket(listener.sockaddr());
