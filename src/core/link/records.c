@@ -169,13 +169,10 @@ PLAIT_HOT uint8_t *plait_record_begin_now(plait_session_t *session, size_t lengt
 void plait_records_make_way(plait_session_t *session, size_t length)
 {
     plait_records_t *records = &session->records;
-    uint8_t *body;
 
     if (in_flight_with(records, length) > SURE_BYTES / 2 && records->unsent == 0 &&
-        records->acked >= records->asked && records->acked < records->numbered &&
-        (body = plait_record_begin(session, 0)) != NULL) {
-        plait_record_end(session, body, 0, PLAIT_RECORD_SYNC, PLAIT_SYNC_ACK, 0);
-        records->asked = records->numbered;
+        records->acked >= records->asked && records->acked < records->numbered) {
+        records->declined = true;
         plait_session_wake(session);
     }
 }
@@ -305,6 +302,7 @@ PLAIT_HOT void plait_records_kick(plait_session_t *session)
     }
     bool begins = records->burst_round != session->worker->round;
 
+    records->declined = false;
     if (begins) {
         plait_records_begin_burst(session);
     }
@@ -474,6 +472,11 @@ void plait_records_acknowledge(plait_session_t *session)
 {
     plait_records_t *records = &session->records;
 
+    if (plait_unlikely(records->declined)) {
+        records->declined = false;
+        plait_record_send(session, PLAIT_RECORD_SYNC, PLAIT_SYNC_ACK, 0, 0);
+        records->asked = records->numbered;
+    }
     if (records->ack_due && records->carrier != NULL && !records->torn &&
         plait_lane_flush(records->carrier) &&
         plait_lane_send_ack(records->carrier, records->ack_needed)) {

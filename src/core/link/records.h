@@ -46,7 +46,9 @@ static inline size_t plait_record_fill(const plait_records_t *records, plait_buf
 /* Like plait_record_begin(), but only if plait_records_write() is then sure to send it. */
 uint8_t *plait_record_begin_now(plait_session_t *session, size_t length);
 
-/* Asks for the acknowledgement that plait_record_begin_now() may be waiting for. */
+/* Has the next progress call ask for the acknowledgement that plait_record_begin_now() may be
+ * waiting for. A caller that posts an operation instead has no need of it, and it would cost the
+ * peer a write. */
 void plait_records_make_way(plait_session_t *session, size_t length);
 
 /* Sends a control record on its way: at the end of this progress call, or at once outside one. */
@@ -128,7 +130,8 @@ static inline void plait_records_next_call(plait_session_t *session)
     session->records.call++;
 }
 
-/* Sends the acknowledgement that is due, if the carrier can take it. */
+/* Sends the acknowledgement that is due, if the carrier can take it, and asks for one that is
+ * wanted. */
 void plait_records_acknowledge(plait_session_t *session);
 
 static inline void plait_records_note_traffic(plait_session_t *session)
