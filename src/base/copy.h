@@ -10,6 +10,7 @@
 enum {
     PLAIT_COPY_AHEAD = 1024,
     PLAIT_COPY_LONG = 1024,
+    PLAIT_COPY_STRING = 2112,    /* from where glibc uses a string instruction */
     PLAIT_COPY_FRAME = 64 << 10, /* more than a frame holds */
     PLAIT_COPY_LINE = 64
 };
@@ -56,11 +57,12 @@ static inline bool plait_copy_needs_loop(void)
 }
 
 /* From Zen 5 on it is the faster, and overwrites whole lines without fetching them. */
-static inline bool plait_copy_fetches_nothing(void)
+static inline bool plait_copy_fetches_nothing(size_t length)
 {
 #ifdef __x86_64__
-    return __builtin_cpu_is("amd") && !plait_copy_needs_loop();
+    return length >= PLAIT_COPY_STRING && __builtin_cpu_is("amd") && !plait_copy_needs_loop();
 #else
+    (void)length;
     return false;
 #endif
 }

@@ -419,9 +419,10 @@ static inline void publish(shm_lane_t *lane, uint32_t line, size_t length)
  * sooner. */
 static bool is_worth_claiming(const shm_writer_t *writer, size_t length)
 {
-    return length < PLAIT_UCT_LEAST_FILL ||
-           (length <= PLAIT_UCT_MIN_FRAME && !plait_copy_fetches_nothing() &&
-            !shm_fills_past_cache(writer) && !is_streaming(writer));
+    return !plait_copy_fetches_nothing(length) &&
+           (length < PLAIT_UCT_LEAST_FILL ||
+            (length <= PLAIT_UCT_MIN_FRAME && !shm_fills_past_cache(writer) &&
+             !is_streaming(writer)));
 }
 
 static void claim_room(const shm_writer_t *writer, size_t length)

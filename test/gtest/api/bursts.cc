@@ -78,3 +78,28 @@ TEST_P(bursts, the_first_put_with_no_operation_leaves_at_once_whatever_was_sent_
         finish(send);
     }
 }
+
+/* The request takes 24 bytes. Whatever else a lane carries here takes a multiple of 16. */
+TEST_P(bursts, a_declined_send_asks_for_an_acknowledgement_unless_it_is_then_posted)
+{
+    const Bytes data(4 * KiB + 8);
+
+    for (const bool posted : {true, false}) {
+        Pair pair(path(), {"PLAIT_MAX_LANES=1"});
+
+        settle_down(pair);
+        pair.target().pause();
+        const uint64_t before = pair.to_target().counters().bytes_sent;
+
+        while (plait_tag_send(pair.to_target().raw(), data.data(), data.size(), 0, nullptr,
+                              nullptr) == PLAIT_OK) {
+            plait_worker_progress(pair.initiator().worker());
+        }
+        if (posted) {
+            finish(pair.to_target().send(data));
+        }
+        plait_worker_progress(pair.initiator().worker());
+        EXPECT_EQ(posted ? 0U : 8U, (pair.to_target().counters().bytes_sent - before) % 16);
+        pair.target().resume();
+    }
+}
