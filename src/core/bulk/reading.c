@@ -181,8 +181,7 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
     return 0;
 }
 
-/* A turn costs the time in which there was something to take in. A rival's ends once it has lost.
- */
+/* A turn costs the time in which there was something to take in. A rival's ends once it loses. */
 static void keep_time(plait_reading_t *reading, bool idle)
 {
     bool is_rival = plait_contest_way(&reading->way, WAYS) != reading->way.leader;
@@ -204,7 +203,7 @@ static void keep_time(plait_reading_t *reading, bool idle)
     }
 }
 
-/* A turn for each chunk would cost a sixth of the speed, and the lead lasts for many. */
+/* A turn for each chunk would cost a tenth of the speed, and the lead lasts for many. */
 void plait_reading_fed(plait_operation_t *operation, size_t offset, size_t length)
 {
     plait_reading_t *reading = &plait_bulk_busy(operation->session)->reading;

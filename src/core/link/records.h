@@ -107,12 +107,17 @@ static inline void plait_records_end_burst(plait_session_t *session)
 }
 
 /* Before a send, which can be reported as pending. A long burst that goes on after one progress
- * call is a stream, whose first record gains nothing from a write of its own. */
+ * call is a stream, whose first record gains nothing from a write of its own. Now and then it gets
+ * one even so, or a send with no operation would never have a turn. */
 static inline void plait_records_extend_burst(plait_session_t *session)
 {
-    const plait_records_t *records = &session->records;
+    plait_records_t *records = &session->records;
 
     if (records->flooding && records->burst_round + 1 == session->worker->round) {
+        if (++records->floods % 16 == 0) {
+            records->flooding = false;
+            return;
+        }
         plait_records_begin_burst(session);
     }
 }

@@ -42,6 +42,7 @@ typedef struct plait_records {
     bool pressed;    /* see plait_records_press() */
     bool flooding;   /* the last burst was a long one */
     bool declined;   /* a send with no operation found no room, and nothing was posted since */
+    uint8_t floods;  /* bursts that could have been extended */
     uint32_t owed;   /* bytes that the peer keeps for want of an acknowledgement */
     uint64_t asked;  /* a SYNC sent to make room for sends with no operation */
 

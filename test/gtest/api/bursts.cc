@@ -61,6 +61,19 @@ TEST_P(bursts, puts_with_no_operation_do_not_keep_a_send_with_none_from_leaving)
     EXPECT_EQ(PLAIT_OK, plait_tag_send(to_target().raw(), "x", 1, 0, nullptr, nullptr));
 }
 
+TEST_P(bursts, a_flood_of_sends_does_not_starve_one_with_no_operation)
+{
+    plait_status_t status = PLAIT_ERR_BUSY;
+
+    settle_down(pair());
+    for (unsigned round = 0; round < 17 && status == PLAIT_ERR_BUSY; round++) {
+        send_burst(pair(), 24);
+        plait_worker_progress(target().worker());
+        status = plait_tag_send(to_target().raw(), "x", 1, 0, nullptr, nullptr);
+    }
+    EXPECT_EQ(PLAIT_OK, status);
+}
+
 TEST_P(bursts, the_first_put_with_no_operation_leaves_at_once_whatever_was_sent_before_it)
 {
     const Region region = target().map(8);
