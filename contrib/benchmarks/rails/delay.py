@@ -3,6 +3,7 @@
 
 It makes the devices, prints its process id, and goes on in the background until it is killed.
 """
+
 import fcntl
 import os
 import select
