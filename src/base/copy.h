@@ -125,6 +125,14 @@ static inline void plait_copy(uint8_t *to, const uint8_t *from, size_t length)
     }
 }
 
+/* Has the lines of a run's first `most` bytes come together, and not one after another. */
+static inline void plait_prefetch_run(const uint8_t *run, size_t length, size_t most)
+{
+    for (size_t at = 0; at < length && at < most; at += PLAIT_COPY_LINE) {
+        plait_prefetch(run + at);
+    }
+}
+
 /* The first of the fewest pieces of about one size, none over `most`, which is whole lines. A short
  * last piece would cost as much as the others, and its copy would overlap with less. */
 static inline size_t plait_even_share(size_t length, size_t most)

@@ -7,8 +7,7 @@
 static void add_transport(plait_packet_t *packet, const plait_iface_t *iface)
 {
     const plait_uct_component_t *component = iface->component;
-    const plait_settings_t *settings = iface->worker->settings;
-    uint64_t chosen = component->local ? settings->eager_limit_shm : settings->eager_limit_net;
+    uint64_t chosen = plait_iface_chosen_eager_limit(iface);
     const plait_wire_transport_t facts = {.eager_limit = chosen != 0 ? (uint32_t)chosen
                                                                      : component->eager_limit,
                                           .priority = component->priority,

@@ -154,4 +154,12 @@ uint64_t plait_ifaces_arm(plait_worker_t *worker);
 extern const plait_uct_component_t plait_self_component;
 plait_uct_lane_t *plait_self_channel(plait_iface_t *iface);
 
+/* What the user has set for this sort of transport, or zero. */
+static inline uint64_t plait_iface_chosen_eager_limit(const plait_iface_t *iface)
+{
+    const plait_settings_t *settings = iface->worker->settings;
+
+    return iface->component->local ? settings->eager_limit_shm : settings->eager_limit_net;
+}
+
 #endif

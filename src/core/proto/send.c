@@ -237,13 +237,11 @@ bool plait_send_by(plait_operation_t *operation, plait_passage_t passage)
  */
 static size_t eager_reach(const plait_session_t *session)
 {
-    const plait_settings_t *settings = session->worker->settings;
     const plait_lane_t *lane = session->records.carrier;
-    const plait_uct_component_t *component = lane->iface->component;
 
-    if (settings->eager_limit != 0 ||
-        (component->local ? settings->eager_limit_shm : settings->eager_limit_net) != 0 ||
-        session->ep->config->eager_limit != component->eager_limit) {
+    if (session->worker->settings->eager_limit != 0 ||
+        plait_iface_chosen_eager_limit(lane->iface) != 0 ||
+        session->ep->config->eager_limit != lane->iface->component->eager_limit) {
         return 0;
     }
     if (plait_lane_is_ring(lane)) {

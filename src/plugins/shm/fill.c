@@ -16,9 +16,8 @@
 /* Scattered pieces tend to come from memory, and the processor cannot guess where the next lies. */
 static inline void fetch_next(const struct iovec *iov, unsigned index, unsigned count)
 {
-    for (size_t at = 0; index + 1 < count && at < iov[index + 1].iov_len && at < NEXT_BYTES;
-         at += SHM_LINE) {
-        plait_prefetch((const uint8_t *)iov[index + 1].iov_base + at);
+    if (index + 1 < count) {
+        plait_prefetch_run(iov[index + 1].iov_base, iov[index + 1].iov_len, NEXT_BYTES);
     }
 }
 

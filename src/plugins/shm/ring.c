@@ -125,14 +125,6 @@ static inline void return_space(shm_lane_t *lane)
     notify(lane, SHM_WISH_ROOM);
 }
 
-/* Has a long frame's first lines come together, and not one after another. */
-static void fetch_early(const uint8_t *frame, size_t length)
-{
-    for (size_t at = 0; at < length && at < PREFETCH_BYTES; at += SHM_LINE) {
-        plait_prefetch(frame + at);
-    }
-}
-
 /* While frames wait, fetches a later cell: both of its lines, unless the last frame was short. */
 static inline void read_ahead(const shm_reader_t *reader, size_t length)
 {
@@ -165,7 +157,7 @@ static __attribute__((noinline)) const uint8_t *open_frame(shm_lane_t *lane, uin
         shm_fail(lane, PLAIT_ERR_PROTOCOL, "the peer wrote a frame outside its ring");
         return NULL;
     }
-    fetch_early(frame, length);
+    plait_prefetch_run(frame, length, PREFETCH_BYTES);
     reader->held += (uint32_t)length;
     reader->last_was_long = length >= PLAIT_UCT_LEAST_FILL;
     return frame;

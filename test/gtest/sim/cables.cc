@@ -37,13 +37,8 @@ plait_counters_t counters_of(const Side &side)
 
 Side &connect_two_hosts()
 {
-    for (unsigned slot = 0; slot < 2; slot++) {
-        Process like;
-        like.name = static_cast<char>('A' + slot);
-        like.slot = like.host = slot;
-        like.port = 1;
-        start(like);
-    }
+    start_on_host(0);
+    start_on_host(1);
     Side &side = add_pair(model.nodes[0], model.nodes[1]);
     create(side);
     create(*side.peer);

@@ -283,6 +283,8 @@ void check_region(const Region &region);
 
 /* nodes.cc */
 Node &start(const Process &like);
+/* A plain worker in the next slot. */
+Node &start_on_host(unsigned host);
 /* Its worker never runs again, and is freed when the run is over. */
 void kill(Node &node);
 void destroy(Node &node);

@@ -145,6 +145,16 @@ Node &start(const Process &like)
     return node;
 }
 
+Node &start_on_host(unsigned host)
+{
+    Process like;
+    like.slot = static_cast<unsigned>(model.nodes.size());
+    like.name = static_cast<char>('A' + like.slot);
+    like.host = host;
+    like.port = 1;
+    return start(like);
+}
+
 void kill(Node &node)
 {
     SIM_TRACE("FAULT %s is killed", node.name.c_str());

@@ -30,16 +30,6 @@ void tell(const std::function<void(unsigned round)> &story)
     }
 }
 
-Node &start_on_host(unsigned host)
-{
-    Process like;
-    like.slot = static_cast<unsigned>(model.nodes.size());
-    like.name = static_cast<char>('A' + like.slot);
-    like.host = host;
-    like.port = 1;
-    return start(like);
-}
-
 void expect_within(Time patience, const char *what, const std::function<bool()> &condition)
 {
     const Time limit = world.now + patience;
