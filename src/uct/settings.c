@@ -37,9 +37,10 @@ static const plait_uct_setting_t core_table[PLAIT_SETTING_COUNT] = {
     [PLAIT_SETTING_LINGER] = {"PLAIT_LINGER", "2s",
                               "How long destroying a worker waits for sent data to leave",
                               PLAIT_UCT_SETTING_TIME, .max = MAX_TIME},
-    [PLAIT_SETTING_EAGER_LIMIT] = {"PLAIT_EAGER_LIMIT", "auto",
-                                   "Longer messages go by rendezvous; auto follows the transport",
-                                   PLAIT_UCT_SETTING_BYTES, .min = 1, .max = 64 << 20},
+    [PLAIT_SETTING_EAGER_LIMIT] =
+        {"PLAIT_EAGER_LIMIT", "auto",
+         "Longer messages go by rendezvous; auto follows the transport and the traffic",
+         PLAIT_UCT_SETTING_BYTES, .min = 1, .max = 64 << 20},
     [PLAIT_SETTING_EAGER_LIMIT_SHM] =
         {"PLAIT_EAGER_LIMIT_SHM", "auto",
          "The eager limit over shared memory, unless PLAIT_EAGER_LIMIT is set",
