@@ -47,6 +47,7 @@ typedef struct plait_handshake {
     plait_keys_t knocked; /* a dialler's shared keys, with its nonce mixed in */
     plait_secret_t seal;  /* the shared key, with the nonces so far mixed in */
     bool challenged;      /* both are */
+    bool replied;         /* the other end's process has said something */
     bool owes_offer;      /* the other end may lack this worker's latest offer */
     char remote_device[PLAIT_NAME_SIZE];
     plait_privacy_t privacy;

@@ -455,6 +455,7 @@ size_t plait_handshake_on_input(plait_lane_t *lane, const uint8_t *data, size_t 
         return sizeof prefix;
     }
     prefix = *(const plait_prefix_t *)data;
+    connect_of(lane)->handshake->replied = true;
     if (prefix.magic != PLAIT_WIRE_MAGIC) {
         plait_lane_fail(lane, PLAIT_ERR_PROTOCOL, "what answers there is not Plait");
     } else if (prefix.version != PLAIT_WIRE_VERSION) {

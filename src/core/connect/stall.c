@@ -134,13 +134,19 @@ void plait_stall_skip_absence(plait_session_t *session, uint64_t now)
     }
 }
 
-/* Dials that were under way together are lost together, and count once. */
+/* A busy peer leaves a dial open and says nothing, so the time for which one stood does not count.
+ * But a peer that has replied may have spent a while on a next packet that was too large.
+ *
+ * Dials that were under way together are lost together, and count once. */
 void plait_stall_dial_dropped(plait_session_t *session, const plait_lane_t *dial)
 {
     plait_stall_t *stall = &connect_of(session)->paths->stall;
+    uint64_t spent = connect_of(dial)->handshake->replied
+                         ? plait_min(plait_clock() - dial->since, 2 * GREETING_NS)
+                         : 0;
 
     plait_stall_skip_absence(session, plait_clock());
-    if (strike(session, dial, PLAIT_ERR_RESET, plait_clock() - dial->since)) {
+    if (strike(session, dial, PLAIT_ERR_RESET, spent)) {
         stall->began_ms = stall->struck_ms;
     }
 }

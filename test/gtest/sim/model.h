@@ -105,8 +105,9 @@ struct Side {
     bool cut_off = false; /* its peer has died or closed by force, whether it knows or not */
 
     uint64_t lanes_told = 0; /* by its events */
-    unsigned drops = 0;      /* of connections in this episode, before it had a lane */
-    Time first_drop = 0;     /* put off by the time that its worker has been busy since */
+    unsigned drops = 0;      /* of connections, before it had a lane */
+    Time last_drop = 0;
+    Time dropping = 0; /* the time between them that may count against its peer */
 
     std::vector<Op *> ops;
     size_t inherited = 0;    /* so many of them were posted on an earlier, borrowed endpoint */

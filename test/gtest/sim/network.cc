@@ -66,6 +66,7 @@ bool Lane::deliver(const uint8_t *data, size_t length)
 {
     Bytes copy(data, data + length);
     SIM_TRACE("%s lane %u delivers %zu", process->name.c_str(), id, length);
+    has_delivered = true;
     deaf = !iface->host->deliver(this, copy.data(), length);
     explicit_bzero(copy.data(), length);
     return !deaf;

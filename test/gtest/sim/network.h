@@ -53,6 +53,7 @@ struct Lane : plait_uct_lane_t, Descriptor {
     unsigned rail = 0;
     bool connected = false;
     bool closed = false;
+    bool has_delivered = false;
     bool lost_farewell = false;        /* it closed gently, and a reset then cut its output */
     bool blocked = false;              /* `writable` is owed */
     bool deaf = false;                 /* the core refused input */

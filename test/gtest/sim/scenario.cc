@@ -94,8 +94,8 @@ void excuse_first_contact(Process &process, unsigned slot)
     }
 }
 
-/* Nothing tells a busy peer whose connections keep being reset from one whose answers are lost. A
- * worker notices its own absence only once a look is late, for which half is allowed. */
+/* Nothing tells a busy peer whose connections keep being reset from a proxy for a dead one. But the
+ * time for which a connection stood unanswered is no cause. */
 void excuse_dropped_dials(const Lane &lane)
 {
     if (lane.failure != PLAIT_ERR_RESET || !lane.connected || lane.has_input()) {
@@ -106,8 +106,11 @@ void excuse_dropped_dials(const Lane &lane)
             side.born && (side.by_listener || !side.ops.empty() || !side.peer->ops.empty());
         if (side.node == lane.process && side.peer->node->slot == lane.peer->process->slot &&
             dials && !side.had_lane) {
-            side.first_drop = side.drops++ == 0 ? world.now : side.first_drop;
-            if (side.drops >= 4 && world.now >= side.first_drop + world.peer_timeout / 2) {
+            const Time most = (lane.has_delivered ? 2300 : 300) * PLAIT_MS;
+
+            side.dropping += side.drops++ == 0 ? 0 : std::min(world.now - side.last_drop, most);
+            side.last_drop = world.now;
+            if (side.drops >= 4 && side.dropping >= world.peer_timeout * 3 / 4) {
                 side.excuse();
             }
         }
@@ -214,12 +217,10 @@ void make_busy(Node &node)
 {
     const Time most = node.hidden ? world.peer_timeout / 8 : 2 * world.peer_timeout;
     const Time duration = dice.one_in(4) ? most : dice.spread(most);
-    const Time was_until = std::max(node.busy_until, world.now);
-    node.busy_until = std::max(was_until, world.now + duration);
+    node.busy_until = std::max(node.busy_until, world.now + duration);
     SIM_TRACE("FAULT %s is busy until %.6f", node.name.c_str(), seconds(node.busy_until));
     /* A listener does not probe a client that its own worker has not accepted. */
     for (Side *side : node.sides) {
-        side->first_drop += node.busy_until - was_until;
         const bool unknown =
             !side->peer->born || (side->peer->node->desk.running && !side->had_lane);
         if (side->by_listener && unknown && duration > world.peer_timeout / 4) {
@@ -336,9 +337,6 @@ void Scenario::run_episode()
                                                 : 10 * PLAIT_MS + dice.spread(timeout / 2));
     episode.faults_end = episode.weather == Weather::CALM ? 0 : episode.end;
     episode.spared_rail = RING + 1;
-    for (Side &side : model.sides) {
-        side.drops = 0;
-    }
     SIM_TRACE("EPISODE of weather %d", static_cast<int>(episode.weather));
     if (episode.weather == Weather::SIEGE) {
         episode.spared_rail = model.nat || network.hotplug ? 0 : dice.below(network.rails);

@@ -155,29 +155,51 @@ TEST(stories, a_first_handshake_ends_whichever_of_its_packets_is_too_large)
     });
 }
 
+/* Its first send waits for an acceptor that is busy for so long. */
+void dial_a_busy_peer(Node &dialler, Time duration, unsigned round)
+{
+    Node &acceptor = start_on_host(1);
+    acceptor.busy_until = acceptor.desk.busy_until = world.now + duration;
+    Side &side = round % 2 == 0 ? by_listener(dialler, acceptor) : add_pair(dialler, acceptor);
+    if (!side.born) {
+        create(side);
+    }
+    send(side, 8);
+}
+
+void drop_dials(const Node &dialler)
+{
+    while (Lane *lane = open_lane_of(dialler, 0)) {
+        lane->reset();
+    }
+}
+
 TEST(stories, dials_that_are_dropped_do_not_count_the_time_that_the_dialler_was_busy)
 {
     tell([](unsigned round) {
         Node &dialler = start_on_host(0);
-        Node &acceptor = start_on_host(1);
-        const auto drop_dials = [&] {
-            while (Lane *lane = open_lane_of(dialler, 0)) {
-                lane->reset();
-            }
-        };
-        acceptor.busy_until = acceptor.desk.busy_until = world.now + 2 * world.peer_timeout;
-        Side &side = round % 2 == 0 ? by_listener(dialler, acceptor) : add_pair(dialler, acceptor);
-        if (!side.born) {
-            create(side);
-        }
-        send(side, 8);
+
+        dial_a_busy_peer(dialler, 2 * world.peer_timeout, round);
         for (unsigned drop = 0; drop < 4; drop++) {
             world.run_for(300 * PLAIT_MS);
-            drop_dials();
+            drop_dials(dialler);
         }
         world.run_for(300 * PLAIT_MS);
         dialler.busy_until = world.now + world.peer_timeout * 3 / 2;
-        drop_dials();
+        drop_dials(dialler);
+    });
+}
+
+TEST(stories, a_busy_peer_is_waited_for_though_its_connections_are_reset_now_and_then)
+{
+    tell([](unsigned round) {
+        Node &dialler = start_on_host(0);
+
+        dial_a_busy_peer(dialler, 4 * world.peer_timeout, round);
+        for (const unsigned ms : {5U, 5U, 9000U, 5U, 5U, 9000U, 3000U, 3000U, 3000U, 3000U}) {
+            world.run_for(ms * PLAIT_MS);
+            drop_dials(dialler);
+        }
     });
 }
 
