@@ -131,8 +131,10 @@ void plait_bulk_stop_sources(plait_session_t *session)
 void plait_bulk_lane_dropped(plait_lane_t *lane)
 {
     /* The sinks answer LANE_DOWN by asking for all that had not landed, so whatever left before
-     * that answer would be sent twice. */
-    plait_bulk_stop_sources(lane->session);
+     * that answer would be sent twice. For a doubted lane they have asked already. */
+    if (!plait_lane_is_doubted(lane)) {
+        plait_bulk_stop_sources(lane->session);
+    }
     /* Its writes can land until the peer has read of that, so flushes and later work wait for it.
      */
     if (plait_work_is_writing(lane)) {

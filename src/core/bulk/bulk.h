@@ -214,6 +214,9 @@ void plait_bulk_reviewed(plait_session_t *session);
 void plait_bulk_bind(plait_uct_host_t *host, const plait_context_t *context,
                      const plait_uct_component_t *component);
 
+/* work.c: takes what it can off a lane that stays open. False if an operation still waits there. */
+bool plait_work_leave(plait_lane_t *lane);
+
 /* expose.c */
 bool plait_transfer_on_expose(plait_session_t *session, const plait_frame_t *frame,
                               plait_bytes_t body);

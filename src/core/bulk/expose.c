@@ -64,7 +64,7 @@ bool plait_rdma_expose(plait_operation_t *operation)
 {
     plait_session_t *session = operation->session;
 
-    if (connect_of(session)->offloading == 0 || bulk_of(operation)->copied ||
+    if (plait_session_work_lanes(session) == 0 || bulk_of(operation)->copied ||
         operation->buffer.layout == PLAIT_LAYOUT_CODEC || !is_worth_reading(&operation->buffer)) {
         return false;
     }
@@ -75,7 +75,7 @@ bool plait_rdma_expose(plait_operation_t *operation)
     }
     plait_rdma_relocate(rdma);
     rdma->key_count = 0;
-    plait_lane_map_for_each (slot, plait_steer(operation, connect_of(session)->offloading)) {
+    plait_lane_map_for_each (slot, plait_steer(operation, plait_session_work_lanes(session))) {
         add_key(operation, plait_session_lane(session, slot));
     }
     if (rdma->key_count == 0) {
@@ -96,7 +96,7 @@ static bool may_expose_early(plait_operation_t *operation)
     size_t limit = plait_max(plait_mem_cache_limit(operation->worker->context), LEAST_LOCKED_EARLY);
     size_t weight = plait_max(bulk_of(operation)->total, limit / MOST_EARLY);
 
-    if (connect_of(operation->session)->offloading == 0 ||
+    if (plait_session_work_lanes(operation->session) == 0 ||
         bulk_of(operation)->total < PLAIT_LEAST_REGISTERED ||
         weight > limit - worker->locked_early ||
         (operation->buffer.layout != PLAIT_LAYOUT_BYTES &&
@@ -112,7 +112,7 @@ static bool may_expose_early(plait_operation_t *operation)
 /* With several lanes, the target's wishes matter. */
 void plait_transfer_announced(plait_operation_t *operation)
 {
-    if (!plait_lane_map_has_several(connect_of(operation->session)->offloading) &&
+    if (!plait_lane_map_has_several(plait_session_work_lanes(operation->session)) &&
         may_expose_early(operation)) {
         plait_rdma_expose(operation);
     }
@@ -148,7 +148,7 @@ bool plait_rdma_offer(plait_operation_t *operation, uint8_t key[PLAIT_UCT_KEY_SI
         return false;
     }
     bulk_of(operation)->lanes = plait_steer_wish(operation).lanes;
-    plait_lane_map_t lanes = plait_steer(operation, connect_of(operation->session)->offloading);
+    plait_lane_map_t lanes = plait_steer(operation, plait_session_work_lanes(operation->session));
     size_t shares = plait_min((bulk_of(operation)->total - 1) / PLAIT_LEAST_SHARE + 1,
                               (unsigned)__builtin_popcountll(lanes));
     const plait_rdma_t *rdma = bulk_of(operation)->rdma;
@@ -214,7 +214,7 @@ static bool suits(plait_operation_t *operation, const plait_wire_exposed_t *expo
     plait_lane_map_t wish = bulk_of(operation)->lanes = plait_steer_wish(operation).lanes;
     bool found = false;
 
-    plait_lane_map_for_each (slot, connect_of(session)->offloading & (wish != 0 ? wish : ~wish)) {
+    plait_lane_map_for_each (slot, plait_session_work_lanes(session) & (wish != 0 ? wish : ~wish)) {
         uint32_t name = (uint32_t)connect_of(plait_session_lane(session, slot))->incarnation;
 
         for (unsigned i = 0; i < PLAIT_EXPOSED_KEYS; i++) {

@@ -181,7 +181,7 @@ static bool reaches(const plait_session_t *session, const plait_wire_rdma_key_t 
     if (plait_order_is_fenced(session)) {
         return false;
     }
-    plait_lane_map_for_each (slot, connect_of(session)->offloading) {
+    plait_lane_map_for_each (slot, plait_session_work_lanes(session)) {
         const plait_lane_t *lane = plait_session_lane(session, slot);
 
         if ((lane->heard || !writes) && find_key(keys, count, lane->uct->peer_domain) != NULL) {

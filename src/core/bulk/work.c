@@ -84,7 +84,7 @@ static plait_lane_map_t keyed_lanes(const plait_operation_t *operation)
     const plait_session_t *session = operation->session;
     plait_lane_map_t lanes = 0;
 
-    plait_lane_map_for_each (slot, connect_of(session)->offloading) {
+    plait_lane_map_for_each (slot, plait_session_work_lanes(session)) {
         const plait_lane_t *lane = plait_session_lane(session, slot);
 
         if (plait_rdma_far_key(bulk_of(operation)->rdma, lane) != NULL &&
@@ -253,6 +253,7 @@ static unsigned ring_doorbell(plait_lane_t *lane)
                                                  work->count - work->posted);
 
     work->posted += taken;
+    plait_lane_mark_working(lane);
     plait_lane_note_traffic(lane);
     return taken;
 }
@@ -386,6 +387,34 @@ bool plait_work_is_writing(const plait_lane_t *lane)
     return false;
 }
 
+static void lose(piece_t *piece)
+{
+    bulk_of(piece->operation)->rdma->in_flight--;
+    bulk_of(piece->operation)->rdma->stalled = true;
+    piece->operation = NULL;
+}
+
+/* A get's bounced read can be made again while the first goes on. Any other could write its buffer
+ * late, or find its source's key gone, which breaks the lane. A late write could undo a later one.
+ */
+bool plait_work_leave(plait_lane_t *lane)
+{
+    lane_work_t *work = bulk_of(lane)->work;
+    bool all = true;
+
+    for (unsigned i = 0; work != NULL && i < work->count; i++) {
+        piece_t *piece = &work->pieces[i];
+
+        if (piece->operation != NULL && piece->bounced != NULL && !work->items[i].write &&
+            plait_rdma_is_unasked(piece->operation)) {
+            lose(piece);
+            plait_session_wake(lane->session);
+        }
+        all &= piece->operation == NULL;
+    }
+    return all;
+}
+
 void plait_work_halt(plait_lane_t *lane, bool deliver)
 {
     lane_work_t *work = bulk_of(lane)->work;
@@ -397,8 +426,7 @@ void plait_work_halt(plait_lane_t *lane, bool deliver)
     plait_lane_rdma(lane)->halt(lane->uct);
     for (unsigned i = 0; work != NULL && i < work->count; i++) {
         if (work->pieces[i].operation != NULL) {
-            bulk_of(work->pieces[i].operation)->rdma->in_flight--;
-            bulk_of(work->pieces[i].operation)->rdma->stalled = true;
+            lose(&work->pieces[i]);
         }
     }
 }

@@ -33,6 +33,7 @@ libplait_core_la_SOURCES += \
 	src/core/connect/peer.c \
 	src/core/connect/peer.h \
 	src/core/connect/peer_rows.c \
+	src/core/connect/price.h \
 	src/core/connect/rails.c \
 	src/core/connect/request.c \
 	src/core/connect/roster.c \

@@ -7,26 +7,25 @@
  *
  * Both ends then keep their work off that lane, until all that it holds has been delivered, or
  * until supervise.c closes it. What it delivers late is harmless: a record is executed once, and a
- * sink takes no byte twice. */
+ * sink takes no byte twice. The exception is what an RDMA device is moving in a user's memory. That
+ * stays on its lane, which it anchors, until it is done or the lane closes. */
 #include "core/connect/doubt.h"
 #include "base/minmax.h"
 #include "core/connect/connect.h"
 
-#define QUICK_NS (4 * PLAIT_MS)     /* between looks, and before a call */
-#define SPACING_NS (100 * PLAIT_US) /* between one worker's quick looks, on average */
-#define GRACE_NS (2 * PLAIT_MS)     /* after an answer, beyond the lane's round trip */
-#define PRICE 256 /* bytes that a lane must move for each that a wrong guess has repeated */
-#define PRICE_UNIT ((uint64_t)64 << 10)
+#define QUICK_NS (4 * PLAIT_MS)    /* between looks, and before a call */
+#define SPACING_NS (50 * PLAIT_US) /* between one worker's quick looks, on average */
+#define GRACE_NS (2 * PLAIT_MS)    /* after an answer, beyond the lane's round trip */
 
 static plait_doubts_t *doubts_of(const plait_session_t *session)
 {
     return &connect_of(session)->doubts;
 }
 
-/* Whether its work can leave it while it is open. Only closing a lane stops a device's work. */
+/* Whether work can leave it while it is open. */
 static bool can_be_spared(const plait_lane_t *lane)
 {
-    return lane->ops->health != NULL && !plait_lane_is_ring(lane) && !plait_lane_offloads(lane) &&
+    return lane->ops->health != NULL && !plait_lane_is_ring(lane) &&
            (plait_session_trusted(lane->session) & ~plait_lane_bit(connect_of(lane)->slot)) != 0;
 }
 
@@ -62,30 +61,20 @@ static uint64_t bytes_at_stake(const plait_session_t *session)
     return sum;
 }
 
-static uint32_t units_moved(const plait_lane_t *lane)
+static uint64_t bytes_moved(const plait_lane_t *lane)
 {
-    return (uint32_t)((lane->counters->bytes_sent + lane->counters->bytes_received) / PRICE_UNIT);
-}
-
-/* The count wraps, so a price that has been paid is soon set to zero. */
-static uint32_t units_owed(const plait_lane_t *lane)
-{
-    uint32_t owed = connect_of(lane)->paid_at - units_moved(lane);
-
-    return connect_of(lane)->paid_at != 0 && owed <= INT32_MAX ? owed : 0;
+    return lane->counters->bytes_sent + lane->counters->bytes_received;
 }
 
 static bool can_afford_guess(const plait_lane_t *lane)
 {
-    return units_owed(lane) == 0;
+    return plait_price_owed(connect_of(lane)->price, bytes_moved(lane)) == 0;
 }
 
 /* A doubt is charged as a wrong guess until it proves right. */
 static void charge(plait_lane_t *lane, uint64_t stake)
 {
-    uint64_t owed = units_owed(lane) + stake / (PRICE_UNIT / PRICE) + 1;
-
-    connect_of(lane)->paid_at = units_moved(lane) + (uint32_t)plait_min(owed, INT32_MAX);
+    plait_price_charge(&connect_of(lane)->price, bytes_moved(lane), stake);
 }
 
 /* ---- Doubting a lane, and trusting it again ---- */
@@ -100,6 +89,7 @@ static bool vacate(plait_lane_t *lane, const char *reason)
         return false;
     }
     connect_of(lane)->quiet = PLAIT_QUIET_DOUBTED;
+    connect_of(lane)->anchored = !connect_of(session->worker)->hooks->lane_doubted(lane);
     charge(lane, bytes_at_stake(session));
     plait_lane_announce(lane, "in doubt", reason);
     plait_rails_review(session);
@@ -264,9 +254,9 @@ static uint64_t follow_quiet(plait_lane_t *lane, const plait_uct_health_t *healt
         (answered && !has_failed_call(lane, health))) {
         part->quiet = PLAIT_QUIET_STUCK;
         part->quiet_since = now;
-        return plait_doubt_next_look(lane->session, now);
+    } else {
+        part->quiet = answered ? PLAIT_QUIET_SILENT : PLAIT_QUIET_DUE;
     }
-    part->quiet = answered ? PLAIT_QUIET_SILENT : PLAIT_QUIET_DUE;
     return PLAIT_NEVER;
 }
 
@@ -275,16 +265,18 @@ uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *healt
 {
     plait_connect_lane_t *part = connect_of(lane);
     bool late = health->waiting && now - part->silent_since > PLAIT_RESEND_NS + 4 * health->rtt_ns;
+    /* A lane that is out of credits has no backlog, and a device's work need not show in one. */
+    bool drained = health->backlog == 0 && !health->waiting && !lane->blocked;
 
-    if (can_afford_guess(lane)) {
-        part->paid_at = 0;
-    }
-    if (health->backlog == 0) {
+    plait_price_review(&part->price, bytes_moved(lane));
+    if (drained) {
         plait_lane_mark_delivered(lane);
     }
     if (plait_lane_is_doubted(lane)) {
-        part->paid_at = late ? 0 : part->paid_at;
-        if (health->backlog == 0 && !health->waiting) {
+        if (late) {
+            plait_price_waive(&part->price);
+        }
+        if (drained) {
             trust(lane);
         }
         return PLAIT_NEVER;
@@ -295,7 +287,7 @@ uint64_t plait_doubt_observe(plait_lane_t *lane, const plait_uct_health_t *healt
         part->quiet = PLAIT_QUIET_NOT;
     }
     if (watched && late) {
-        part->quiet = PLAIT_QUIET_SILENT;
+        part->quiet = PLAIT_QUIET_LATE;
         return PLAIT_NEVER;
     }
     return watched && plait_lane_holds_work(lane) ? follow_quiet(lane, health, now) : PLAIT_NEVER;
@@ -309,6 +301,16 @@ static bool any_lane(const plait_session_t *session, bool (*test)(const plait_la
         }
     }
     return false;
+}
+
+static bool is_stuck(const plait_lane_t *lane)
+{
+    return connect_of(lane)->quiet == PLAIT_QUIET_STUCK;
+}
+
+bool plait_doubts_need_look(const plait_session_t *session)
+{
+    return any_lane(session, is_stuck);
 }
 
 static bool is_due(const plait_lane_t *lane)
@@ -330,9 +332,11 @@ void plait_doubts_settle(plait_session_t *session)
 
     plait_lane_map_for_each (slot, connect_of(session)->live) {
         plait_lane_t *lane = plait_session_lane(session, slot);
+        bool late = connect_of(lane)->quiet == PLAIT_QUIET_LATE;
 
-        if (connect_of(lane)->quiet == PLAIT_QUIET_SILENT && can_be_spared(lane) &&
-            vacate(lane, "it has gone silent")) {
+        if ((late || connect_of(lane)->quiet == PLAIT_QUIET_SILENT) && can_be_spared(lane) &&
+            vacate(lane, late ? "it has been silent for long"
+                              : "it is silent, though the peer answers")) {
             doubts->awaits_echo = true;
             tell_peer(session, connect_of(lane)->incarnation, 0);
         }

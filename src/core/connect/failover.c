@@ -71,7 +71,9 @@ static void review_doubts(plait_session_t *session)
     plait_lane_map_for_each (slot, connect_of(session)->live) {
         plait_connect_lane_t *lane = connect_of(plait_session_lane(session, slot));
 
-        lane->paid_at = none_trusted ? 0 : lane->paid_at;
+        if (none_trusted) {
+            plait_price_waive(&lane->price);
+        }
         if (none_trusted || lane->quiet == PLAIT_QUIET_CALLED) {
             lane->quiet = PLAIT_QUIET_NOT;
         }
@@ -109,9 +111,7 @@ void plait_lane_drop(plait_lane_t *lane, plait_status_t why, const char *reason)
     }
     plait_record_send(session, PLAIT_RECORD_LANE_DOWN, vacated ? PLAIT_DOWN_VACATED : 0,
                       (unsigned)-why, connect_of(lane)->incarnation);
-    if (!vacated) {
-        connect_of(session->worker)->hooks->lane_dropped(lane);
-    }
+    connect_of(session->worker)->hooks->lane_dropped(lane);
     plait_records_ack_soon(session);
     plait_supervise_soon(session);
 }

@@ -10,6 +10,7 @@
 
 #include "core/connect/endpoint.h"
 #include "core/connect/map.h"
+#include "core/connect/price.h"
 #include "core/connect/roster.h"
 #include "core/link/records.h"
 
@@ -27,6 +28,8 @@ typedef struct plait_connect_hooks {
     /* Whether an ended session has something left for the endpoint that would pair with it. */
     bool (*has_unread)(const plait_session_t *session);
 
+    /* A lane gets no more work. False if it keeps some that an operation waits for. */
+    bool (*lane_doubted)(plait_lane_t *lane);
     /* A live lane closes, and must touch no buffer from now on. */
     void (*lane_closing)(plait_lane_t *lane, bool deliver);
     /* Its session goes on, and has numbered the record that tells the peer. */
@@ -96,8 +99,9 @@ typedef enum PLAIT_SMALL plait_quiet {
     PLAIT_QUIET_DUE,   /* for long enough to call the peer */
     PLAIT_QUIET_CALLED,
     PLAIT_QUIET_ANSWERED, /* at `quiet_since` */
-    PLAIT_QUIET_SILENT,
-    PLAIT_QUIET_DOUBTED /* it gets no work. No session doubts all its lanes */
+    PLAIT_QUIET_SILENT,   /* even so */
+    PLAIT_QUIET_LATE,     /* silent for so long that no answer is needed */
+    PLAIT_QUIET_DOUBTED   /* it gets no work. No session doubts all its lanes */
 } plait_quiet_t;
 
 typedef struct plait_connect_session {
@@ -150,12 +154,13 @@ typedef struct plait_connect_lane {
     uint32_t chunk_at; /* the low half of the bytes that its slot had sent when `chunked` was set */
     bool chunked;      /* it holds a chunk that nothing is known to have come of */
     bool deliver_on_close;
+    bool anchored; /* some work could not leave it when it was last doubted */
     plait_quiet_t quiet;
     uint32_t received; /* the low half of its slot's bytes, at the last call */
     uint64_t quiet_since;
-    uint64_t silent_since;   /* zero unless an answer is overdue */
-    uint32_t delivered;      /* the low half */
-    uint32_t paid_at;        /* how much its slot must have moved to pay for a wrong guess */
+    uint64_t silent_since; /* zero unless an answer is overdue */
+    uint32_t delivered;    /* the low half */
+    plait_price_t price;
     plait_list_t link;       /* in the worker's strangers or closed lanes, or a session's joining */
     struct plait_path *path; /* that it was dialled over */
     plait_listener_t *listener;
@@ -283,6 +288,14 @@ static inline plait_lane_map_t plait_session_trusted(const plait_session_t *sess
             plait_lane_is_doubted(plait_session_lane(session, slot)) ? 0 : plait_lane_bit(slot);
     }
     return trusted;
+}
+
+/* Those on which a device may be given work. */
+static inline plait_lane_map_t plait_session_work_lanes(const plait_session_t *session)
+{
+    plait_lane_map_t offloading = connect_of(session)->offloading;
+
+    return offloading != 0 ? offloading & plait_session_trusted(session) : 0;
 }
 
 /* The lanes that chunks may take now. */

@@ -5,6 +5,7 @@
  * bytes that its kernel has. A busy peer finishes no handshake, and so never stalls. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
+#include <plait/uct_rdma.h>
 
 #define LEAST_STRIKES 3            /* after the failure that began the stall */
 #define REDIAL_NS (300 * PLAIT_MS) /* the most that back-off and a handshake count for */
@@ -15,6 +16,17 @@
 /* Beyond the round trip. It outlasts a delayed acknowledgement. */
 #define SILENCE_NS (150 * PLAIT_MS)
 #define REPRIEVE_NS PLAIT_SECOND /* and this, three retransmissions */
+
+/* Nothing shows that a device's large request is getting on, so its time on a slow path counts as
+ * part of the round trip. */
+#define SLOW_NS_PER_BYTE 125
+
+/* Whether an operation may wait for a device, which only closing the lane stops. */
+static bool may_anchor_work(const plait_lane_t *lane)
+{
+    return plait_lane_offloads(lane) &&
+           (plait_lane_is_doubted(lane) ? connect_of(lane)->anchored : plait_lane_holds_work(lane));
+}
 
 /* A lane whose work can leave it (doubt.c) need not close early. But with all lanes silent there is
  * nowhere to go, and other paths should soon be dialled. */
@@ -30,7 +42,7 @@ static uint64_t reprieve_of(const plait_lane_t *lane)
         reprieve =
             since == 0 || session->worker->now < since + PLAIT_RESEND_NS ? REPRIEVE_NS : reprieve;
     }
-    return plait_lane_offloads(lane)
+    return may_anchor_work(lane)
                ? 0
                : plait_min(reprieve, session->worker->settings->peer_timeout_ns / 4);
 }
@@ -39,8 +51,11 @@ uint64_t plait_stall_patience(const plait_lane_t *lane, const plait_uct_health_t
 {
     uint64_t chosen = lane->session->worker->settings->lane_timeout_ns;
     uint64_t reprieve = lane->state == PLAIT_LANE_LIVE ? reprieve_of(lane) : 0;
+    uint64_t request =
+        plait_lane_offloads(lane) ? plait_min(health->backlog, PLAIT_UCT_MAX_PIECE) : 0;
+    uint64_t round_trip = health->rtt_ns + request * SLOW_NS_PER_BYTE;
 
-    return chosen != 0 ? chosen : plait_max(SILENCE_NS, reprieve) + 4 * health->rtt_ns;
+    return chosen != 0 ? chosen : plait_max(SILENCE_NS, reprieve) + 4 * round_trip;
 }
 
 /* Wraps, so only differences mean anything. */

@@ -394,7 +394,7 @@ void plait_supervise(plait_timer_t *timer)
     }
     bool has_traffic = plait_records_review(session);
 
-    if (has_traffic) {
+    if (has_traffic || plait_doubts_need_look(session)) {
         look_again(&look, plait_doubt_next_look(session, look.now));
     }
     connect_of(session->worker)->hooks->session_reviewed(session, has_traffic);

@@ -90,6 +90,12 @@ static inline bool plait_lane_holds_work(const plait_lane_t *lane)
     return (uint32_t)lane->counters->bytes_sent != lane->unneeded;
 }
 
+/* Its device has been given work, which counts as written only once it is done. */
+static inline void plait_lane_mark_working(plait_lane_t *lane)
+{
+    lane->unneeded = (uint32_t)lane->counters->bytes_sent - 1;
+}
+
 static inline void plait_lane_mark_delivered(plait_lane_t *lane)
 {
     lane->unneeded = (uint32_t)lane->counters->bytes_sent;

@@ -85,6 +85,7 @@ static const plait_connect_hooks_t connect_hooks = {
     .session_freed = plait_session_on_freed,
     .peer_ended = plait_close_on_end,
     .has_unread = plait_session_has_unread,
+    .lane_doubted = plait_work_leave,
     .lane_closing = plait_bulk_lane_closing,
     .lane_dropped = plait_bulk_lane_dropped,
     .lane_freed = plait_bulk_lane_freed,

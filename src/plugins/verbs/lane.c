@@ -7,10 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No completion shows that a large request is getting on, so its time on a slow path counts as part
- * of the round trip. */
-#define SLOW_NS_PER_BYTE 125
-#define ASK_AGAIN_NS (10 * PLAIT_MS) /* or two probes could keep each other going */
+#define ASK_AGAIN_NS (2 * PLAIT_MS)
+/* While only probes are out, two of which could otherwise keep each other going. */
+#define ASK_SELDOM_NS (75 * PLAIT_MS)
 
 plait_verbs_lane_t *plait_verbs_lane_create(plait_verbs_iface_t *iface, size_t size)
 {
@@ -288,12 +287,14 @@ void plait_verbs_lane_serve(plait_verbs_lane_t *lane)
 static void keep_asking(plait_verbs_lane_t *lane, uint64_t now)
 {
     uint64_t idle_ns = lane->iface->base.host->peer_timeout_ns / PLAIT_VERBS_PROBES_PER_TIMEOUT;
+    bool only_probes = lane->posted_bytes - lane->retired_bytes <= lane->qp_count;
+    uint64_t again_ns = (only_probes ? ASK_SELDOM_NS : ASK_AGAIN_NS) + 2 * lane->rtt_ns;
     unsigned busy = 0;
 
     plait_verbs_confirm(&lane->base);
     if (lane->posted_bytes == lane->retired_bytes
             ? now - lane->looked_at < idle_ns
-            : now - lane->looked_at < ASK_AGAIN_NS && lane->posted_bytes == lane->asked_bytes) {
+            : now - lane->looked_at < again_ns && lane->posted_bytes == lane->asked_bytes) {
         return;
     }
     lane->looked_at = now;
@@ -335,11 +336,10 @@ void plait_verbs_health(plait_uct_lane_t *base, plait_uct_health_t *health)
 
     uint64_t backlog = lane->posted_bytes - lane->retired_bytes;
 
-    *health = (plait_uct_health_t){
-        .delivered = lane->retired_bytes,
-        .backlog = backlog,
-        .rtt_ns = lane->rtt_ns + plait_min(backlog, PLAIT_UCT_MAX_PIECE) * SLOW_NS_PER_BYTE,
-        .waiting = backlog > 0};
+    *health = (plait_uct_health_t){.delivered = lane->retired_bytes,
+                                   .backlog = backlog,
+                                   .rtt_ns = lane->rtt_ns,
+                                   .waiting = backlog > 0};
 }
 
 /* Sends come from the NIC's own buffers, so they may finish after the fence. Pieces may not. */

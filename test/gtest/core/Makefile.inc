@@ -8,6 +8,7 @@ EXTRA_test_gtest_core_test_SOURCES = \
     test/gtest/core/frames.cc \
     test/gtest/core/handshake.cc \
     test/gtest/core/lock.cc \
+    test/gtest/core/price.cc \
     test/gtest/core/random.cc \
     test/gtest/core/raw_peer.cc \
     test/gtest/core/referral.cc \

@@ -1,5 +1,6 @@
 /* Work leaves a silent lane before that closes, and a lane that is only slow costs next to nothing.
  */
+#include "common/log.h"
 #include "hosts.h"
 
 #include <algorithm>
@@ -167,14 +168,14 @@ private:
 class silence : public two_rails
 {
 protected:
-    /* A machine that stalls for a second may let the lane close first, so it gets more tries. */
+    /* A machine that stalls may let a slower rule come first, so it gets more tries. */
     void survive(const std::string &rail, const std::vector<const Host *> &deaf,
                  const Settings &settings = {})
     {
         lay_rails();
-        start(settings);
-        for (unsigned tries = 1; !moves_with_no_lane_closed(rail, deaf); tries++) {
-            ASSERT_LT(tries, 5u) << "the work moves only when its lane closes";
+        start(Settings{"PLAIT_LOG_LEVEL=info"} + settings);
+        for (unsigned tries = 1; !moves_quickly(rail, deaf); tries++) {
+            ASSERT_LT(tries, 10u) << "some work waits for the slow rule, or for its lane to close";
         }
     }
 
@@ -194,10 +195,11 @@ private:
         EXPECT_BYTES(sent, received);
     }
 
-    bool moves_with_no_lane_closed(const std::string &rail, const std::vector<const Host *> &deaf)
+    /* The log tells by which rule each lane was doubted. */
+    bool moves_quickly(const std::string &rail, const std::vector<const Host *> &deaf)
     {
         std::vector<Trial *> trials;
-        bool doubted = false;
+        const Log log;
         bool closed = false;
 
         for (unsigned errand = 0; errand < static_cast<unsigned>(Errand::count); errand++) {
@@ -212,10 +214,11 @@ private:
         }
         for (Trial *trial : trials) {
             drive([&] { return trial->has_ended(); });
-            doubted |= trial->link.out->info().suspect_lanes != 0;
             closed |= lanes_closed(trial->link) != 0;
             trial->take_result();
         }
+        const bool quick = log.count("in doubt: it is silent, though the peer answers") > 0 &&
+                           log.count("in doubt: it has been silent for long") == 0;
 
         /* A lane is trusted again only once it has delivered all that it held. */
         mend(rail);
@@ -227,7 +230,7 @@ private:
             trial->expect_nothing_more();
             expect_to_work(trial->link);
         }
-        return doubted && !closed;
+        return quick && !closed;
     }
 
     std::deque<Trial> all_;
@@ -235,12 +238,12 @@ private:
 
 using slow_silence = silence;
 
-TEST_F(silence, every_operation_leaves_the_carrier_before_it_closes_and_takes_effect_once)
+TEST_F(silence, every_operation_leaves_the_carrier_by_the_quick_rule_and_takes_effect_once)
 {
     survive("rail0", {&a(), &b()});
 }
 
-TEST_F(silence, chunks_leave_another_lane_before_it_closes_and_never_land_late)
+TEST_F(silence, chunks_leave_another_lane_by_the_quick_rule_and_never_land_late)
 {
     survive("rail1", {&b()}, {"PLAIT_ENCRYPT=n"});
 }

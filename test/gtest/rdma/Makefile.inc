@@ -41,6 +41,7 @@ EXTRA_test_gtest_rdma_test_SOURCES = \
 	test/gtest/rdma/rendezvous.cc \
 	test/gtest/rdma/rules.cc \
 	test/gtest/rdma/sharing.cc \
+	test/gtest/rdma/silence.cc \
 	test/gtest/rdma/strictness.cc \
 	test/gtest/rdma/transfers.cc
 test_gtest_rdma_test_CPPFLAGS = $(SUITE_FLAGS) $(VERBS_CFLAGS)

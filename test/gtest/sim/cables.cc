@@ -7,6 +7,7 @@ namespace
 {
 
 constexpr Time LONGEST_PAUSE = 30 * PLAIT_MS;
+constexpr Time LONGEST_PAUSE_OF_DEVICES = 400 * PLAIT_MS;
 
 enum class Trouble {
     PULLED_CABLE,
@@ -118,6 +119,12 @@ void draw_network(Trouble trouble)
     model.faults = 1;
     model.fickle = false; /* an unmap can cost a lane */
     network.hotplug = false;
+    network.rdma = trouble < Trouble::LOSS && dice.one_in(3);
+    network.steady_work = true;
+    network.on_read = check_lent;
+    network.on_write = check_written;
+    network.on_break = [] {};
+    model.all_can_move = !network.rdma || model.scale <= 3000;
     network.rails = 2 + dice.below(MAX_RAILS - 1);
     network.window = model.scale / 16 + dice.pick<size_t>({300, 300, 4000, 200000});
     network.cut_odds = dice.pick({0U, 8U});
@@ -144,6 +151,7 @@ Time run_cable_trouble()
     const bool may_doubt = cut || trouble == Trouble::LOSS;
 
     draw_network(trouble);
+    const bool may_close = trouble == Trouble::PULLED_CABLE || (cut && !model.all_can_move);
     Side &side = connect_two_hosts();
     const uint64_t replays = counters_of(side).replays + counters_of(*side.peer).replays;
 
@@ -162,11 +170,11 @@ Time run_cable_trouble()
 
     const Time pause = finish_all(side, cut ? PLAIT_MS / 2 : 5 * PLAIT_MS, may_doubt);
 
-    SIM_CHECK(!cut || pause <= LONGEST_PAUSE, "a silent rail paused traffic for %.3f s",
-              seconds(pause));
+    SIM_CHECK(!cut || pause <= (model.all_can_move ? LONGEST_PAUSE : LONGEST_PAUSE_OF_DEVICES),
+              "a silent rail paused traffic for %.3f s", seconds(pause));
     world.run_for(5 * PLAIT_SECOND);
     for (const Side *end : {&side, side.peer}) {
-        SIM_CHECK(trouble == Trouble::PULLED_CABLE || counters_of(*end).failovers == 0,
+        SIM_CHECK(may_close || counters_of(*end).failovers == 0,
                   "%s closed a lane that was only late", end->name.c_str());
         SIM_CHECK(info_of(*end).suspect_lanes == 0, "%s still doubts a lane", end->name.c_str());
     }
@@ -174,7 +182,7 @@ Time run_cable_trouble()
               "records were repeated, though nothing was lost");
     wind_down(model.nodes[dice.below(2U)]);
     check_outcome();
-    return cut ? pause : 0;
+    return cut && model.all_can_move ? pause : 0;
 }
 
 } // namespace sim

@@ -264,7 +264,7 @@ void map_region(Node &node)
     plait_region_params_t params{sizeof(params)};
     params.length = region.length;
     params.allocate = network.rings && dice.one_in(2);
-    params.direct = network.rdma && dice.one_in(2);
+    params.direct = network.rdma && !model.all_can_move && dice.one_in(2);
     if (!params.allocate) {
         region.own_memory.resize(region.length);
         params.address = region.own_memory.data();

@@ -171,14 +171,15 @@ struct Node : Process {
 
 struct Model {
     /* Chosen by the seed. */
-    size_t scale = 0;       /* the largest payload */
-    unsigned stop_odds = 0; /* one operation in this many has a deadline */
-    bool nat = false;       /* the second slot is hidden */
-    bool encrypted = false; /* nodes differ in PLAIT_ENCRYPT; otherwise all have n */
-    bool defaults = false;  /* for lanes, their timeout and unmatched messages */
-    bool keyed = false;     /* every lane proves a shared key */
-    bool famine = false;    /* allocations fail, so any endpoint may */
-    bool fickle = false;    /* targets unmap a region when they see half of a put in it */
+    size_t scale = 0;          /* the largest payload */
+    unsigned stop_odds = 0;    /* one operation in this many has a deadline */
+    bool nat = false;          /* the second slot is hidden */
+    bool encrypted = false;    /* nodes differ in PLAIT_ENCRYPT; otherwise all have n */
+    bool defaults = false;     /* for lanes, their timeout and unmatched messages */
+    bool keyed = false;        /* every lane proves a shared key */
+    bool famine = false;       /* allocations fail, so any endpoint may */
+    bool fickle = false;       /* targets unmap a region when they see half of a put in it */
+    bool all_can_move = false; /* no device is to work in a user's memory */
     std::vector<void (*)(Node &)> actions;
 
     bool all_closed = false;

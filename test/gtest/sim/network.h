@@ -117,6 +117,7 @@ struct Network {
     bool rings = false;
     bool rings_can_read = false;
     bool rdma = false;         /* streams have devices that take work */
+    bool steady_work = false;  /* which neither hesitates nor breaks by itself */
     unsigned refusal_odds = 0; /* one registration in this many fails */
     size_t window = 0;         /* bytes in each of a connection's buffers */
     Time latency[RING + 1] = {};

@@ -98,10 +98,11 @@ void run_work(Lane &lane)
     }
     if (lane.held_until > world.now || !network.carries(here, there, lane.rail) ||
         !network.carries(there, here, lane.rail)) {
-        schedule_work(lane, world.peer_timeout / 50);
-    } else if (dice.one_in(8)) {
+        schedule_work(lane, network.steady_work ? PLAIT_MS : world.peer_timeout / 50);
+    } else if (!network.steady_work && dice.one_in(8)) {
         schedule_work(lane, dice.spread(world.peer_timeout / 50));
-    } else if (dice.one_in(lane.work.front().write ? 8 : 64) || !move_some(lane)) {
+    } else if ((!network.steady_work && dice.one_in(lane.work.front().write ? 8 : 64)) ||
+               !move_some(lane)) {
         SIM_TRACE("lane %u loses its work, or is refused", lane.id);
         delay_news(lane);
         network.on_break();

@@ -9,9 +9,9 @@ namespace
 {
 
 /* Runs a story many times, with other settings and delays each time. */
-void tell(const std::function<void(unsigned round)> &story)
+void tell(const std::function<void(unsigned round)> &story, unsigned rounds = 32)
 {
-    for (unsigned round = 0; round < 32; round++) {
+    for (unsigned round = 0; round < rounds; round++) {
         begin_run(round, getenv("TEST_LOG_LEVEL") != nullptr);
         world.peer_timeout = 10 * PLAIT_SECOND;
         network.window = 20000;
@@ -224,6 +224,46 @@ TEST(stories, lanes_that_only_the_peer_can_open_deliver_within_the_peer_timeout_
         expect_within(world.peer_timeout * 5 / 4, "giving up", [&] { return side.failed; });
         network.narrows = {};
     });
+}
+
+/* A worker rations its looks at endpoints that have traffic. */
+TEST(stories, a_hundred_busy_endpoints_all_leave_a_silent_rail_within_30_ms)
+{
+    tell(
+        [](unsigned round) {
+            world.attentive = model.defaults = true;
+            network.rails = 2;
+            Node &sender = start_on_host(0);
+            Node &receiver = start_on_host(1);
+            std::vector<Side *> sides(100);
+            const auto send_on_all = [&] {
+                for (Side *side : sides) {
+                    send(*side, 8);
+                }
+            };
+
+            for (Side *&side : sides) {
+                side = &add_pair(sender, receiver);
+                create(*side);
+                create(*side->peer);
+            }
+            send_on_all();
+            world.run_for(3 * PLAIT_SECOND);
+            for (unsigned left = 15 + round; left != 0; left--) {
+                send_on_all();
+                world.run_for(2 * PLAIT_MS);
+            }
+            network.darken(sender.slot, receiver.slot, 0, world.now + 100 * PLAIT_MS);
+            send_on_all();
+            world.run_for(30 * PLAIT_MS);
+            for (const Side *side : sides) {
+                plait_counters_t standby{};
+
+                plait_ep_counters(side->ep, 1, &standby);
+                SIM_CHECK(standby.replays > 0, "%s has not moved its records", side->name.c_str());
+            }
+        },
+        4);
 }
 
 } // namespace
