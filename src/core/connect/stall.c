@@ -5,7 +5,6 @@
  * bytes that its kernel has. A busy peer finishes no handshake, and so never stalls. */
 #include "base/minmax.h"
 #include "core/connect/connect.h"
-#include <plait/uct_rdma.h>
 
 #define LEAST_STRIKES 3            /* after the failure that began the stall */
 #define REDIAL_NS (300 * PLAIT_MS) /* the most that back-off and a handshake count for */
@@ -20,6 +19,7 @@
 /* Nothing shows that a device's large request is getting on, so its time on a slow path counts as
  * part of the round trip. */
 #define SLOW_NS_PER_BYTE 125
+#define LONGEST_REQUEST ((uint64_t)1 << 20)
 
 /* Whether an operation may wait for a device, which only closing the lane stops. */
 static bool may_anchor_work(const plait_lane_t *lane)
@@ -51,8 +51,7 @@ uint64_t plait_stall_patience(const plait_lane_t *lane, const plait_uct_health_t
 {
     uint64_t chosen = lane->session->worker->settings->lane_timeout_ns;
     uint64_t reprieve = lane->state == PLAIT_LANE_LIVE ? reprieve_of(lane) : 0;
-    uint64_t request =
-        plait_lane_offloads(lane) ? plait_min(health->backlog, PLAIT_UCT_MAX_PIECE) : 0;
+    uint64_t request = plait_lane_offloads(lane) ? plait_min(health->backlog, LONGEST_REQUEST) : 0;
     uint64_t round_trip = health->rtt_ns + request * SLOW_NS_PER_BYTE;
 
     return chosen != 0 ? chosen : plait_max(SILENCE_NS, reprieve) + 4 * round_trip;

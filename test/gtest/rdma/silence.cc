@@ -232,3 +232,34 @@ TEST_F(silent_rail, a_lane_that_answers_again_finishes_its_work_and_stays_open)
         });
     EXPECT_LT(bytes_over(to_target(), "tcp") - over_tcp, source.size() / 100);
 }
+
+/* The first WRITE can land until the target has closed its end of the lane. */
+TEST_F(silent_rail, no_write_overtakes_one_that_was_cancelled_on_a_doubted_lane)
+{
+    equip(STRICT_ROCE, 2);
+    connect_with_guesses();
+    const Bytes older(2 * MiB, 1); /* more than one lane takes at a time */
+    const Region direct = map_direct(target(), {nullptr, older.size()});
+    const Key key = to_target().unpack(direct);
+    const Bytes newer = pattern(64);
+
+    finish(to_target().flush());
+    until([&] { return is_whole(); });
+    near(0).cut = true;
+    const Op first = to_target().put(older, key);
+
+    until(
+        [&] { return !is_sound(to_target(), "rc_verbs", port_name(near(0))) || !first.pending(); });
+    target().pause();
+    const bool was_pending = first.pending();
+    const uint64_t written = near(1).counts.writes;
+
+    first.cancel();
+    const Op second = to_target().put(newer, key);
+
+    progress_for(10 * millisecond);
+    EXPECT_TRUE(!was_pending || near(1).counts.writes == written);
+    target().resume();
+    finish_all(second, to_target().flush());
+    EXPECT_BYTES(newer, direct.part(0, newer.size()));
+}
