@@ -143,6 +143,11 @@ typedef struct plait_uct_memory {
     uint32_t steady;
 } plait_uct_memory_t;
 
+typedef struct plait_uct_frame {
+    const uint8_t *data;
+    size_t length;
+} plait_uct_frame_t;
+
 /* Bytes of an exposed buffer, from `offset` on, and where they go. */
 typedef struct plait_uct_fetch {
     const uint8_t *key;
@@ -221,6 +226,10 @@ struct plait_uct_host {
     /* `list_devices` may now report something else. The core soon asks, at most a few times a
      * second, so a needless call costs little. */
     void (*devices_changed)(plait_uct_host_t *host);
+    /* Optional, on a lane with `reserve`: `deliver` for each of several frames, at less cost.
+     * Returns how many came before the first false. */
+    unsigned (*deliver_frames)(plait_uct_lane_t *lane, const plait_uct_frame_t *frames,
+                               unsigned count);
 };
 
 /* ---- The component ---- */
@@ -281,7 +290,8 @@ typedef struct plait_uct_ops {
     void (*commit)(plait_uct_lane_t *lane, size_t length);
     const uint8_t *(*unread)(plait_uct_lane_t *lane, size_t *length);
     /* Optional, if it can beat memcpy: copies a long payload into reserved room, at `to`. It may
-     * spoil what lies after the payload in that room. */
+     * spoil what lies after the payload in that room. An empty last entry says that the pieces are
+     * likely to be in no cache, and where the next payload begins. */
     void (*fill)(plait_uct_lane_t *lane, uint8_t *to, const struct iovec *iov, unsigned count);
 
     /* The group "direct reads", from a peer's buffer. `expose` opens one until `withdraw`. `read`

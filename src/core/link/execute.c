@@ -45,12 +45,6 @@ static PLAIT_APART bool pass_over(plait_session_t *session, plait_lane_t *lane, 
     return ahead < 0 || session->status != PLAIT_OK;
 }
 
-/* A record that stops this was dropped, so it must not be acknowledged either. */
-static bool takes_records(const plait_session_t *session)
-{
-    return session->status == PLAIT_OK && session->sending != PLAIT_SENDING_ABANDONED;
-}
-
 /* The acknowledgement is taken first: a failure that the record reports is then of an operation
  * after every flush that the acknowledgement completes. */
 static PLAIT_HOT bool take(plait_session_t *session, plait_lane_t *lane, const plait_frame_t *frame,
@@ -59,7 +53,8 @@ static PLAIT_HOT bool take(plait_session_t *session, plait_lane_t *lane, const p
     plait_records_t *records = &session->records;
     int32_t ahead = (int32_t)(frame->seq - (uint32_t)(records->executed + 1));
 
-    if (plait_unlikely(ahead != 0 || frame->type == PLAIT_FRAME_ACK || !takes_records(session))) {
+    if (plait_unlikely(ahead != 0 || frame->type == PLAIT_FRAME_ACK ||
+                       !plait_records_are_taken(session))) {
         return pass_over(session, lane, *frame, ahead);
     }
     if (frame->type >= PLAIT_FRAME_TYPES || records->kept > KEPT_LIMIT ||
@@ -67,7 +62,7 @@ static PLAIT_HOT bool take(plait_session_t *session, plait_lane_t *lane, const p
         !link_of(session->worker)->hooks->records[frame->type](session, frame, body)) {
         return false;
     }
-    records->executed += takes_records(session);
+    records->executed += plait_records_are_taken(session);
     if (!plait_lane_is_ring(lane)) {
         owe(session, frame->length);
     }

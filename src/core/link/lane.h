@@ -139,9 +139,6 @@ static inline void plait_lane_set_blocked(plait_lane_t *lane, bool blocked)
 
 /* ---- input.c ---- */
 
-/* Takes a whole frame by a shorter way, or returns false having done nothing. */
-typedef bool (*plait_shortcut_t)(const plait_lane_t *lane, const uint8_t *frame, size_t length);
-
 /* These return whether the lane takes more. The first is for input that starts a frame. */
 bool plait_lane_take_frames(plait_lane_t *lane, const uint8_t *data, size_t length);
 bool plait_lane_take(plait_lane_t *lane, const uint8_t *data, size_t length);
@@ -159,17 +156,12 @@ static PLAIT_HOT bool plait_lane_deliver(plait_lane_t *lane, const uint8_t *data
 }
 
 /* Likewise, from a component that may deliver one frame at a time. */
-static PLAIT_HOT bool plait_lane_deliver_by(plait_lane_t *lane, const uint8_t *data, size_t length,
-                                            plait_shortcut_t shortcut)
+static PLAIT_HOT bool plait_lane_deliver_frame(plait_lane_t *lane, const uint8_t *data,
+                                               size_t length)
 {
     lane->counters->bytes_received += length;
-    if (plait_unlikely(!plait_lane_expects_frame(lane))) {
-        return plait_lane_take(lane, data, length);
-    }
-    if (plait_likely(shortcut(lane, data, length))) {
-        return true;
-    }
-    return plait_lane_take_frames(lane, data, length);
+    return plait_likely(plait_lane_expects_frame(lane)) ? plait_lane_take_frames(lane, data, length)
+                                                        : plait_lane_take(lane, data, length);
 }
 
 /* What has come out of a TLS record. */

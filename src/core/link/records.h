@@ -170,13 +170,21 @@ static inline void plait_short_number(plait_session_t *session, uint8_t *frame, 
     session->records.written = plait_record_number(&session->records, frame, word);
 }
 
-/* Takes the second word of a frame's header, if it is the next record's and acknowledges nothing
- * that anyone waits for. To take it again is harmless. */
-static PLAIT_HOT bool plait_short_admit(plait_session_t *session, uint64_t numbers)
+/* Whether the lane is the session's ring, and what comes on it next is a frame. */
+static inline bool plait_short_is_open(const plait_lane_t *lane)
+{
+    return plait_lane_expects_frame(lane) && lane->session->records.ring == lane &&
+           lane->session->sending == PLAIT_SENDING_OPEN;
+}
+
+/* Takes the second word of a frame's header, if it is the next record's after `uncounted` that have
+ * been executed, and acknowledges nothing that anyone waits for. To take it again is harmless. */
+static PLAIT_HOT bool plait_short_admit(plait_session_t *session, uint64_t numbers,
+                                        size_t uncounted)
 {
     plait_records_t *records = &session->records;
 
-    if (plait_unlikely((uint32_t)numbers != (uint32_t)(records->executed + 1))) {
+    if (plait_unlikely((uint32_t)numbers != (uint32_t)(records->executed + uncounted + 1))) {
         return false;
     }
     uint32_t more = (uint32_t)(numbers >> 32) - (uint32_t)records->confirmed;
@@ -193,9 +201,20 @@ static PLAIT_HOT bool plait_short_admit(plait_session_t *session, uint64_t numbe
     return true;
 }
 
-static inline void plait_short_executed(plait_session_t *session)
+static inline void plait_short_count(const plait_lane_t *lane, size_t length)
 {
-    session->records.executed++;
+    lane->counters->bytes_received += length;
+}
+
+static inline void plait_short_executed(plait_session_t *session, size_t count)
+{
+    session->records.executed += count;
+}
+
+/* A record that stops this was dropped, so it must not be acknowledged either. */
+static inline bool plait_records_are_taken(const plait_session_t *session)
+{
+    return session->status == PLAIT_OK && session->sending != PLAIT_SENDING_ABANDONED;
 }
 
 #endif

@@ -322,15 +322,17 @@ void plait_operation_finish(plait_operation_t *operation, plait_status_t status,
 /* The call that reports a finished operation which has a callback. */
 void plait_operation_call_back(plait_call_t *call);
 
-/* Fills the first of a list of posted receives and finishes it, with the fewest stores. It has a
- * buffer of host bytes and no row or deadline, and the worker is not armed. */
-static PLAIT_HOT void plait_operation_finish_first(plait_worker_t *worker, plait_list_t *posted,
+/* Fills a posted receive and finishes it, with the fewest stores. It has a buffer of host bytes and
+ * no row or deadline, and the worker is not armed. */
+static PLAIT_HOT void plait_operation_finish_plain(plait_worker_t *worker,
+                                                   plait_operation_t *operation,
                                                    const uint8_t *data, size_t length)
 {
-    plait_operation_t *operation = plait_operation_at(posted->next);
+    plait_list_t *before = operation->call.link.prev;
+    plait_list_t *after = operation->call.link.next;
 
-    posted->next = operation->call.link.next;
-    posted->next->prev = posted;
+    before->next = after;
+    after->prev = before;
     operation->length = length;
     operation->effect = PLAIT_EFFECT_DONE;
     operation->stage = PLAIT_STAGE_FINISHED;

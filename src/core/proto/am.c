@@ -1,5 +1,5 @@
 /* Active messages: their handlers, and running them. */
-#include "core/proto/message.h"
+#include "core/proto/short.h"
 
 static plait_status_t grow_table(plait_worker_t *worker, size_t count)
 {
@@ -123,6 +123,18 @@ static PLAIT_APART bool defer(plait_session_t *session, const plait_message_t *m
     return true;
 }
 
+static PLAIT_HOT void borrow(plait_arrival_t *arrival, const plait_session_t *session, uint64_t id,
+                             plait_bytes_t header, plait_bytes_t payload)
+{
+    arrival->place = PLAIT_ARRIVAL_BORROWED;
+    arrival->message = (plait_message_t){.ep = session->ep,
+                                         .tag = id,
+                                         .length = payload.length,
+                                         .header = header.data,
+                                         .header_length = header.length,
+                                         .data = payload.data};
+}
+
 bool plait_am_on_whole(plait_session_t *session, const plait_frame_t *frame, plait_bytes_t body)
 {
     const plait_wire_word_t *id = plait_bytes_take(&body, sizeof *id);
@@ -132,13 +144,7 @@ bool plait_am_on_whole(plait_session_t *session, const plait_frame_t *frame, pla
     if (id == NULL || header == NULL || frame->aux > proto_of(session->worker)->max_header) {
         return false;
     }
-    borrowed.place = PLAIT_ARRIVAL_BORROWED;
-    borrowed.message = (plait_message_t){.ep = session->ep,
-                                         .tag = id->value,
-                                         .length = body.length,
-                                         .header = header,
-                                         .header_length = frame->aux,
-                                         .data = body.data};
+    borrow(&borrowed, session, id->value, (plait_bytes_t){header, frame->aux}, body);
     if (plait_unlikely(must_defer(session->worker))) {
         return defer(session, &borrowed.message);
     }
@@ -147,4 +153,37 @@ bool plait_am_on_whole(plait_session_t *session, const plait_frame_t *frame, pla
     }
     run_handler(session->worker, &borrowed.message);
     return true;
+}
+
+PLAIT_APART bool plait_short_handle(plait_lane_t *lane, plait_uct_frame_t frame)
+{
+    const volatile plait_wire_word_t *words = (const volatile plait_wire_word_t *)frame.data;
+    uint64_t first = words[0].value;
+    plait_bytes_t header = {frame.data + PLAIT_SHORT_HEAD, plait_frame_word_aux(first)};
+    size_t length = frame.length - PLAIT_SHORT_HEAD;
+    plait_arrival_t borrowed;
+
+    if (plait_unlikely(
+            !plait_short_is_open(lane) || length > PLAIT_FRAGMENT || header.length > length ||
+            first != plait_frame_word(frame.length, PLAIT_RECORD_AM, 0, (unsigned)header.length))) {
+        return plait_lane_deliver_frame(lane, frame.data, frame.length);
+    }
+    plait_session_t *session = lane->session;
+    plait_worker_t *worker = session->worker;
+    plait_credit_t *credit = &proto_of(session)->credit[PLAIT_ACCOUNT_AM];
+
+    if (plait_unlikely(header.length > proto_of(worker)->max_header || must_defer(worker) ||
+                       (int64_t)plait_credit_cost(length) > plait_credit_spare(credit) ||
+                       !plait_short_admit(session, words[1].value, 0))) {
+        return plait_lane_deliver_frame(lane, frame.data, frame.length);
+    }
+    credit->unused -= plait_credit_cost(length);
+    plait_short_count(lane, frame.length);
+    borrow(&borrowed, session, words[2].value, header,
+           (plait_bytes_t){header.data + header.length, length - header.length});
+    run_handler(worker, &borrowed.message);
+    if (plait_likely(plait_records_are_taken(session))) {
+        plait_short_executed(session, 1);
+    }
+    return lane->state != PLAIT_LANE_CLOSED;
 }

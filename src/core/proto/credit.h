@@ -107,6 +107,12 @@ static inline bool plait_credit_admits(const plait_credit_t *credit, size_t leng
     return plait_credit_cost(length) <= credit->unused;
 }
 
+/* What arrivals can use before a grant falls due. It may be negative. */
+static inline int64_t plait_credit_spare(const plait_credit_t *credit)
+{
+    return (int64_t)(credit->unused - credit->window / 2);
+}
+
 /* credit.c: the receiver's half. */
 
 void plait_credit_init(plait_credit_t *credit);

@@ -8,6 +8,7 @@
 #include "base/multimap.h"
 
 #define PLAIT_ARRIVAL_INDEXES 4 /* MPI has as many masks: exact, any source, any tag, and both */
+#define PLAIT_FEW_RECEIVES 8    /* to look at these costs less than to put one in the table */
 
 /* The messages that a receive or a probe accepts. */
 typedef struct plait_selector {

@@ -5,7 +5,6 @@
 #include "core/op/rows.h"
 #include "core/proto/message.h"
 
-#define FEW_RECEIVES 8     /* to look at these costs less than to put one in the table */
 #define SHAPES_RECALLED 64 /* a shape that is further back starts again, which costs a lookup */
 
 static plait_operation_t *leader_at(plait_list_t *link)
@@ -109,7 +108,7 @@ static PLAIT_APART plait_operation_t *search(plait_matching_t *matching, uint64_
     plait_operation_t *oldest = NULL;
     plait_list_t *next = matching->posted.next->next;
 
-    for (unsigned i = 1; i < FEW_RECEIVES; i++, next = next->next) {
+    for (unsigned i = 1; i < PLAIT_FEW_RECEIVES; i++, next = next->next) {
         if (next == &matching->posted) {
             return NULL;
         }

@@ -55,49 +55,120 @@ static PLAIT_HOT bool plait_short_send(const plait_ep_t *ep, plait_frame_type_t 
     return true;
 }
 
-/* Executes a frame that is the next record, and a TAG for the oldest receive. The ring's writer can
- * change the frame, so each word is read once. */
-static PLAIT_HOT bool plait_short_receive(const plait_lane_t *lane, const uint8_t *frame,
-                                          size_t total)
+/* The oldest receive that takes the tag, if it is among the first few and all those are plain. */
+static PLAIT_HOT plait_operation_t *plait_short_match(const plait_list_t *posted, uint64_t tag,
+                                                      size_t length)
 {
-    const volatile plait_wire_word_t *words = (const volatile plait_wire_word_t *)frame;
-    plait_session_t *session = lane->session;
-    plait_worker_t *worker = session->worker;
-    plait_credit_t *credit = &proto_of(session)->credit[PLAIT_ACCOUNT_TAG];
-    size_t length = total - PLAIT_SHORT_HEAD;
+    plait_list_t *link = posted->next;
 
-    if (plait_unlikely(session->records.ring != lane || length > PLAIT_FRAGMENT ||
-                       words[0].value != plait_frame_word(total, PLAIT_RECORD_TAG, 0, 0))) {
-        return false;
-    }
-    if (plait_unlikely(session->sending != PLAIT_SENDING_OPEN || worker->armed ||
-                       plait_list_empty(&proto_of(worker)->matching.posted) ||
-                       !plait_short_admit(session, words[1].value))) {
-        return false;
-    }
-    plait_operation_t *operation = plait_operation_at(proto_of(worker)->matching.posted.next);
-    uint64_t tag = words[2].value;
-    uint64_t cost = plait_credit_cost(length);
+    for (unsigned passed = 0; plait_likely(link != posted); link = link->next) {
+        plait_operation_t *operation = plait_operation_at(link);
 
-    if (plait_unlikely((operation->flags & PLAIT_OPERATION_PLAIN) == 0 ||
-                       length > operation->buffer.length ||
-                       !plait_selector_takes_tag(&plait_receive_of(operation)->posted.wants, tag) ||
-                       cost + credit->window / 2 > credit->unused)) {
-        return false;
+        if (plait_unlikely((operation->flags & PLAIT_OPERATION_PLAIN) == 0)) {
+            return NULL;
+        }
+        if (plait_likely(
+                plait_selector_takes_tag(&plait_receive_of(operation)->posted.wants, tag))) {
+            if (plait_unlikely(passed > 0)) {
+                plait_stat_forget_last(operation);
+            }
+            return plait_likely(length <= operation->buffer.length) ? operation : NULL;
+        }
+        if (++passed == PLAIT_FEW_RECEIVES) {
+            break;
+        }
     }
-    plait_receive_match(operation, session->ep, tag);
-    credit->unused -= cost;
-    plait_short_executed(session);
-    worker->stat.head->receives--;
-    plait_operation_finish_first(worker, &proto_of(worker)->matching.posted,
-                                 frame + PLAIT_SHORT_HEAD, length);
-    return true;
+    return NULL;
 }
 
-/* A component's report of input. */
+/* Executes frames while each is the next record, and a TAG for such a receive. Returns how many of
+ * the `count`, which is not zero. The ring's writer can change a frame, so each word is read once.
+ */
+static PLAIT_HOT size_t plait_short_receive(const plait_lane_t *lane,
+                                            const plait_uct_frame_t *frames, size_t count)
+{
+    plait_session_t *session = lane->session;
+
+    if (plait_unlikely(!plait_short_is_open(lane) || session->worker->armed)) {
+        return 0;
+    }
+    plait_worker_t *worker = session->worker;
+    plait_credit_t *credit = &proto_of(session)->credit[PLAIT_ACCOUNT_TAG];
+    const int64_t spare = plait_credit_spare(credit);
+    uint64_t spent = 0;
+    size_t done = 0;
+
+    do {
+        const plait_uct_frame_t frame = frames[done];
+        const volatile plait_wire_word_t *words = (const volatile plait_wire_word_t *)frame.data;
+        size_t length = frame.length - PLAIT_SHORT_HEAD;
+
+        if (plait_unlikely(length > PLAIT_FRAGMENT ||
+                           words[0].value !=
+                               plait_frame_word(frame.length, PLAIT_RECORD_TAG, 0, 0) ||
+                           (int64_t)(spent + plait_credit_cost(length)) > spare ||
+                           !plait_short_admit(session, words[1].value, done))) {
+            break;
+        }
+        uint64_t tag = words[2].value;
+        plait_operation_t *operation =
+            plait_short_match(&proto_of(worker)->matching.posted, tag, length);
+
+        if (plait_unlikely(operation == NULL)) {
+            break;
+        }
+        spent += plait_credit_cost(length);
+        plait_receive_match(operation, session->ep, tag);
+        plait_operation_finish_plain(worker, operation, frame.data + PLAIT_SHORT_HEAD, length);
+    } while (++done < count);
+
+    if (plait_likely(done > 0)) {
+        credit->unused -= spent;
+        plait_short_count(lane, spent - done * (PLAIT_CREDIT_OVERHEAD - PLAIT_SHORT_HEAD));
+        plait_short_executed(session, done);
+        worker->stat.head->receives -= done;
+    }
+    return done;
+}
+
+/* am.c: delivers a frame that looks like an AM, by a short way if its handler can run now. */
+bool plait_short_handle(plait_lane_t *lane, plait_uct_frame_t frame);
+
+static inline bool plait_short_is_type(plait_uct_frame_t frame, plait_frame_type_t type)
+{
+    return frame.length >= PLAIT_SHORT_HEAD && ((const plait_frame_t *)frame.data)->type == type;
+}
+
+static PLAIT_HOT bool plait_short_deliver_other(plait_lane_t *lane, plait_uct_frame_t frame)
+{
+    return plait_short_is_type(frame, PLAIT_RECORD_AM)
+               ? plait_short_handle(lane, frame)
+               : plait_lane_deliver_frame(lane, frame.data, frame.length);
+}
+
+/* A component's two reports of input. */
 static PLAIT_HOT bool plait_proto_deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
 {
-    return plait_lane_deliver_by(uct->owner, data, length, plait_short_receive);
+    const plait_uct_frame_t frame = {data, length};
+
+    return plait_likely(plait_short_receive(uct->owner, &frame, 1) == 1) ||
+           plait_short_deliver_other(uct->owner, frame);
+}
+
+static PLAIT_HOT unsigned
+plait_proto_deliver_frames(plait_uct_lane_t *uct, const plait_uct_frame_t *frames, unsigned count)
+{
+    size_t done = 0;
+
+    for (; done < count; done++) {
+        if (plait_short_is_type(frames[done], PLAIT_RECORD_TAG)) {
+            done += plait_short_receive(uct->owner, frames + done, count - done);
+        }
+        if (done == count || !plait_short_deliver_other(uct->owner, frames[done])) {
+            break;
+        }
+    }
+    return (unsigned)done;
 }
 
 #endif

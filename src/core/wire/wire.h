@@ -164,6 +164,32 @@ typedef struct PLAIT_WIRE plait_wire_exposed {
 
 _Static_assert(sizeof(plait_wire_exposed_t) == PLAIT_UCT_KEY_SIZE, "it takes the place of a key");
 
+/* Where a message lies in a region that its receiver can map. */
+typedef struct PLAIT_WIRE plait_wire_place {
+    uint64_t region;
+    uint64_t offset;
+    uint64_t withdrawals; /* the count in its sender's presence, while the message is on offer */
+    uint64_t zero[2];
+} plait_wire_place_t;
+
+_Static_assert(sizeof(plait_wire_place_t) == PLAIT_UCT_KEY_SIZE, "it takes the place of a key");
+
+/* How to map that region. */
+typedef struct PLAIT_WIRE plait_wire_view {
+    uint64_t length;
+    uint8_t key[PLAIT_UCT_KEY_SIZE];
+    uint8_t presence[PLAIT_UCT_KEY_SIZE];
+} plait_wire_view_t;
+
+/* What follows a MESSAGE's header, so that its sink can read it. */
+typedef struct PLAIT_WIRE plait_wire_readable {
+    union PLAIT_WIRE {
+        uint8_t key[PLAIT_UCT_KEY_SIZE];
+        plait_wire_place_t place;
+    };
+    plait_wire_view_t view;
+} plait_wire_readable_t;
+
 /* ---- Frames: all that follows the handshake ---- */
 
 #define PLAIT_MAX_FRAME PLAIT_UCT_MIN_FRAME   /* of a packet, or a record that any lane takes */
@@ -212,9 +238,20 @@ enum { /* flags of MESSAGE */
     PLAIT_MESSAGE_KIND = 3,
     PLAIT_MESSAGE_PACKED = 1 << 2,
     PLAIT_MESSAGE_RENDEZVOUS = 1 << 3,
-    PLAIT_MESSAGE_READABLE = 1 << 4, /* a key to read it with follows the header */
-    PLAIT_MESSAGE_BY_DEVICE = 1 << 5 /* that is a plait_wire_exposed_t, not a local transport's */
+    PLAIT_MESSAGE_READABLE = 1 << 4,  /* a key to read it with follows the header */
+    PLAIT_MESSAGE_BY_DEVICE = 1 << 5, /* that is a plait_wire_exposed_t, not a local transport's */
+    PLAIT_MESSAGE_IN_REGION = 1 << 6  /* or a plait_wire_place_t, and a plait_wire_view_t follows */
 };
+
+/* How much of a plait_wire_readable_t goes with these flags. */
+static inline size_t plait_readable_length(unsigned flags)
+{
+    if ((flags & PLAIT_MESSAGE_READABLE) == 0) {
+        return 0;
+    }
+    return (flags & PLAIT_MESSAGE_IN_REGION) != 0 ? sizeof(plait_wire_readable_t)
+                                                  : PLAIT_UCT_KEY_SIZE;
+}
 
 enum {
     PLAIT_ACK_CARRIER = 1,    /* the sender's records now take this lane */
@@ -264,6 +301,11 @@ static inline uint64_t plait_frame_word(size_t length, plait_frame_type_t type, 
                                         unsigned aux)
 {
     return length | (uint64_t)type << 32 | (uint64_t)flags << 40 | (uint64_t)aux << 48;
+}
+
+static inline size_t plait_frame_word_aux(uint64_t word)
+{
+    return word >> 48;
 }
 
 typedef struct PLAIT_WIRE plait_wire_chunk {

@@ -106,6 +106,12 @@ static bool deliver(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
     return plait_proto_deliver(uct, data, length);
 }
 
+static unsigned deliver_frames(plait_uct_lane_t *uct, const plait_uct_frame_t *frames,
+                               unsigned count)
+{
+    return plait_proto_deliver_frames(uct, frames, count);
+}
+
 static bool deliver_securely(plait_uct_lane_t *uct, const uint8_t *data, size_t length)
 {
     return plait_secure_is_past(uct->owner)
@@ -124,6 +130,7 @@ static void bind_host(plait_uct_host_t *host, const plait_context_t *context,
     host->accepted = plait_admit_lane;
     host->writable = plait_handshake_on_writable;
     host->deliver = plait_component_can_encrypt(component) ? deliver_securely : deliver;
+    host->deliver_frames = deliver_frames;
     host->failed = on_failed;
     host->devices_changed = plait_hotplug_notice;
     plait_bulk_bind(host, context, component);

@@ -7,8 +7,11 @@ plait_plait_shm_la_SOURCES = \
 	src/plugins/shm/lane.c \
 	src/plugins/shm/layout.h \
 	src/plugins/shm/poll.c \
+	src/plugins/shm/reader.c \
 	src/plugins/shm/region.c \
 	src/plugins/shm/ring.c \
+	src/plugins/shm/ring.h \
 	src/plugins/shm/shm.c \
 	src/plugins/shm/shm.h \
-	src/plugins/shm/system.c
+	src/plugins/shm/system.c \
+	src/plugins/shm/writer.c

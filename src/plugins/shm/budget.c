@@ -1,9 +1,12 @@
-/* Shares a worker's budget of memory among the data areas of its lanes.
+/* Shares a worker's budget of memory among the data areas and the rings of its lanes.
  *
  * An area starts narrow, which is enough for any frame but the long ones that a wide area asks for.
  * So no lane depends on the budget to get on, and only a replay of those can overdraw it.
  * It doubles when it is in the way, and gives its pages back when it is idle and another needs
- * them. Only the writer knows its width: each header says where its frame lies. */
+ * them. Only the writer knows its width: each header says where its frame lies.
+ *
+ * The rings of a worker with few lanes can have more cells too. They keep those until they close,
+ * since the reader may be looking at any of them. */
 #include "shm.h"
 
 #include <errno.h>
@@ -12,6 +15,7 @@
 
 #define RECLAIM_INTERVAL (10 * SHM_MILLISECOND)
 #define FEW_LANES 8
+#define ADDED_CELLS ((int64_t)((SHM_MOST_CELLS - SHM_CELLS) * sizeof(shm_cell_t))) /* in bytes */
 #define LONG_FROM (3 * PLAIT_UCT_LONG_FRAME) /* the width at which long frames pay */
 
 static size_t whole_pages(size_t size)
@@ -21,11 +25,36 @@ static size_t whole_pages(size_t size)
     return (size + page - 1) / page * page;
 }
 
-void shm_return_budget(shm_lane_t *lane)
+/* A shortage then shows here and not as SIGBUS. Kernels before 5.14 do not know the advice. */
+static bool take_pages(uint8_t *start, size_t length)
+{
+    return madvise(start, length, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
+}
+
+static void narrow(shm_lane_t *lane)
 {
     lane->iface->budget += lane->writer.capacity - SHM_NARROW;
     lane->writer.capacity = SHM_NARROW;
+    lane->writer.stop = 0;
     lane->base.wants_long = false;
+}
+
+void shm_return_budget(shm_lane_t *lane)
+{
+    narrow(lane);
+    lane->iface->budget += lane->writer.mask >= SHM_CELLS ? ADDED_CELLS : 0;
+}
+
+bool shm_add_cells(shm_lane_t *lane)
+{
+    shm_iface_t *iface = lane->iface;
+
+    if (iface->count > FEW_LANES || iface->budget < 2 * ADDED_CELLS ||
+        !take_pages((uint8_t *)lane->writer.cells, SHM_MOST_CELLS * sizeof(shm_cell_t))) {
+        return false;
+    }
+    iface->budget -= ADDED_CELLS;
+    return true;
 }
 
 /* An area in use since the last look is kept. */
@@ -41,7 +70,7 @@ static void narrow_if_idle(shm_lane_t *lane)
     }
 
     madvise(writer->data + kept, SHM_WIDE - kept, MADV_REMOVE);
-    shm_return_budget(lane);
+    narrow(lane);
 }
 
 static void reclaim(const shm_lane_t *needy)
@@ -63,13 +92,13 @@ static void reclaim(const shm_lane_t *needy)
     }
 }
 
-/* A lane leaves at least half as much as it holds, so stopped peers cannot take everything. One of
- * many leaves as much. */
+/* A lane leaves at least a quarter as much as it holds, so stopped peers cannot take everything.
+ * One of many leaves as much. */
 static bool can_double(const shm_lane_t *lane)
 {
-    int64_t needed = (lane->iface->count > FEW_LANES ? 3 : 2) * (int64_t)lane->writer.capacity;
+    int64_t more = lane->writer.capacity;
 
-    return lane->iface->budget >= needed;
+    return lane->iface->budget - more >= (lane->iface->count > FEW_LANES ? 2 * more : more / 2);
 }
 
 bool shm_widen(shm_lane_t *lane, size_t least)
@@ -87,9 +116,7 @@ bool shm_widen(shm_lane_t *lane, size_t least)
         }
     }
 
-    /* A shortage then shows here and not as SIGBUS. Kernels before 5.14 do not know the advice. */
-    if (madvise(writer->data, 2 * (size_t)writer->capacity, MADV_POPULATE_WRITE) != 0 &&
-        errno != EINVAL) {
+    if (!take_pages(writer->data, 2 * (size_t)writer->capacity)) {
         return false;
     }
 

@@ -194,9 +194,12 @@ void shm_ring_bell(shm_lane_t *lane)
 /* Takes the pages that the lane cannot do without, so that a shortage is an error, not SIGBUS. */
 static shm_segment_t *segment_map_new(int file)
 {
+    const off_t cells = SHM_CELLS * sizeof(shm_cell_t);
     shm_segment_t *segment;
 
-    if (fallocate(file, 0, 0, offsetof(shm_segment_t, cells) + sizeof(segment->cells)) != 0 ||
+    if (fallocate(file, 0, 0, sizeof(segment->sides)) != 0 ||
+        fallocate(file, 0, offsetof(shm_segment_t, cells[0]), cells) != 0 ||
+        fallocate(file, 0, offsetof(shm_segment_t, cells[1]), cells) != 0 ||
         fallocate(file, 0, offsetof(shm_segment_t, data[0]), SHM_NARROW) != 0 ||
         fallocate(file, 0, offsetof(shm_segment_t, data[1]), SHM_NARROW) != 0) {
         return NULL;
@@ -204,8 +207,8 @@ static shm_segment_t *segment_map_new(int file)
 
     segment = shm_file_map(file, 0, sizeof(*segment), PROT_READ | PROT_WRITE, NULL);
     if (segment != NULL) {
-        segment->sides[0].wish = SHM_WISH_FENCE;
-        segment->sides[1].wish = SHM_WISH_FENCE;
+        segment->sides[0] = (shm_side_t){.wish = SHM_WISH_FENCE, .mask = SHM_CELLS - 1};
+        segment->sides[1] = segment->sides[0];
     }
     return segment;
 }

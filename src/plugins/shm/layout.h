@@ -10,12 +10,13 @@
 #include <stdint.h>
 
 /* "plshm" and the version of this file. It is the whole hello, sent along with the segment. */
-#define SHM_HELLO UINT64_C(0x706c73686d000004)
+#define SHM_HELLO UINT64_C(0x706c73686d000005)
 
 enum {
     SHM_LINE = 64,
-    SHM_APART = 128, /* processors fetch lines in pairs */
-    SHM_CELLS = 128,
+    SHM_APART = 128,      /* processors fetch lines in pairs */
+    SHM_CELLS = 128,      /* that every ring has */
+    SHM_MOST_CELLS = 512, /* of one that its writer has lengthened */
     SHM_INLINE = 120,
     SHM_IN_CELL = 0xffff, /* as a header's line */
     SHM_MAX_FRAME = 0x10000 - SHM_LINE,
@@ -41,22 +42,33 @@ typedef struct shm_side {
     uint32_t wish __attribute__((aligned(SHM_APART)));
     uint32_t aborted; /* it has closed the lane, and its frames are void */
     uint32_t closed;  /* the core is done with the lane */
+    uint32_t mask;    /* gives the cell of each frame that it writes; see lengthen_ring() */
     uint32_t consumed __attribute__((aligned(SHM_APART))); /* of the peer's frames */
 } shm_side_t;
 
 /* Index 0 belongs to the side that dialled. */
 typedef struct shm_segment {
-    shm_side_t sides[2];
-    shm_cell_t cells[2][SHM_CELLS];
     /* Padding, not alignment: mmap promises only this system's page size. */
-    uint8_t gap[SHM_LARGEST_PAGE - 2 * (sizeof(shm_side_t) + SHM_CELLS * sizeof(shm_cell_t))];
+    shm_side_t sides[2];
+    uint8_t gap[SHM_LARGEST_PAGE - 2 * sizeof(shm_side_t)];
+    shm_cell_t cells[2][SHM_MOST_CELLS];
     uint8_t data[2][SHM_WIDE];
 } shm_segment_t;
 
 /* Frames are numbered from zero, and stamped from one so that a fresh ring is empty. */
 static inline uint64_t shm_header(uint32_t number, uint32_t line, size_t length)
 {
-    return (uint32_t)(number + 1) | (uint64_t)line << 32 | (uint64_t)length << 48;
+    return (uint32_t)(number + 1) | (uint64_t)length << 32 | (uint64_t)line << 48;
+}
+
+static inline size_t shm_header_line(uint64_t header)
+{
+    return header >> 48;
+}
+
+static inline size_t shm_header_length(uint64_t header)
+{
+    return (uint16_t)(header >> 32);
 }
 
 static inline int shm_header_is_for(uint64_t header, uint32_t number)

@@ -43,29 +43,33 @@ typedef struct shm_extent {
 typedef struct shm_reader {
     const shm_cell_t *cell; /* where the next frame will appear */
     uint32_t next;
-    uint32_t held;      /* bytes of the data area delivered, and not yet returned */
     uint64_t lag_until; /* zero unless the writer is being given a head start */
     uint32_t caught_up; /* `next` when the ring was last found empty */
     bool last_was_long;
-    bool waiting; /* a progress call has found `cell` empty */
+    uint8_t singles; /* answers that may yet be taken to have come alone */
+    bool waiting;    /* a progress call has found `cell` empty */
     const shm_cell_t *cells;
     const uint8_t *data;
-    bool (*deliver)(plait_uct_lane_t *lane, const uint8_t *data, size_t length);
+    const plait_uct_host_t *host;
 } shm_reader_t;
 
 typedef struct shm_writer {
     shm_cell_t *cells;
     uint32_t next;
+    uint32_t mask;       /* one less than the ring's cells */
     uint32_t limit;      /* `next` may not reach it; equal to it while the lane is not open */
     uint32_t line;       /* of the reservation, or SHM_IN_CELL */
     uint32_t burst_from; /* `next` when a frame last came the other way */
     bool two_lines;      /* the last frame reached its cell's second line */
+    bool cramped;        /* a frame has been refused for want of a cell */
     uint32_t oldest;     /* not known to be consumed */
     uint32_t refused;    /* the size that the core waits to have room for */
 
     uint8_t *data;
     uint32_t capacity; /* the part of the data area in use, in bytes */
     uint32_t end;      /* of the newest extent, in bytes */
+    uint32_t stop;     /* of the room that is known to be free after that */
+    uint32_t claimed;  /* and of the part of it that has been taken from the reader */
     uint32_t first;    /* index of the oldest extent */
     uint32_t last;     /* one past the newest */
     plait_contest_t filling;
@@ -73,7 +77,7 @@ typedef struct shm_writer {
     bool used; /* since idle areas were last looked for */
     bool returning;
     uint32_t returned; /* the next frame for `unread` */
-    shm_extent_t extents[SHM_CELLS];
+    shm_extent_t extents[SHM_MOST_CELLS];
 } shm_writer_t;
 
 typedef struct shm_lane {
@@ -164,8 +168,12 @@ bool shm_file_is_sealed(int fd, size_t size);
 void shm_ring_start(shm_lane_t *lane, shm_segment_t *segment, unsigned side);
 void shm_ring_stop_reading(shm_lane_t *lane);
 void shm_ring_stop_writing(shm_lane_t *lane);
+
+/* reader.c */
 unsigned shm_ring_receive(shm_lane_t *lane);
 void shm_ring_drain(shm_lane_t *lane);
+
+/* writer.c */
 bool shm_ring_refresh(shm_lane_t *lane);
 bool shm_ring_has_room(const shm_lane_t *lane);
 uint8_t *shm_reserve(plait_uct_lane_t *base, size_t least, size_t *most);
@@ -178,6 +186,8 @@ void shm_fill(plait_uct_lane_t *base, uint8_t *to, const struct iovec *iov, unsi
 /* budget.c */
 /* Doubles the data area if the budget allows, or if a frame of `least` bytes could never fit. */
 bool shm_widen(shm_lane_t *lane, size_t least);
+/* Finds pages for all the cells, if the budget allows. */
+bool shm_add_cells(shm_lane_t *lane);
 void shm_return_budget(shm_lane_t *lane);
 
 /* poll.c */

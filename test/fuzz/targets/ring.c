@@ -7,12 +7,26 @@
 #define RECENT 4 /* cells on either side of the reader */
 
 /* The sanitizer cannot tell where a mapping ends. */
-static bool deliver(plait_uct_lane_t *lane, const uint8_t *data, size_t length)
+static void check_place(plait_uct_lane_t *lane, const uint8_t *data, size_t length)
 {
     const shm_segment_t *segment = shm_lane_of(lane)->segment;
 
     FUZZ_CHECK(data >= (const uint8_t *)segment && data + length <= (const uint8_t *)(segment + 1));
+}
+
+static bool deliver(plait_uct_lane_t *lane, const uint8_t *data, size_t length)
+{
+    check_place(lane, data, length);
     return plait_proto_deliver(lane, data, length);
+}
+
+static unsigned deliver_frames(plait_uct_lane_t *lane, const plait_uct_frame_t *frames,
+                               unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        check_place(lane, frames[i].data, frames[i].length);
+    }
+    return plait_proto_deliver_frames(lane, frames, count);
 }
 
 static void damage_in_place(uint8_t *start, size_t length)
@@ -26,18 +40,20 @@ static void scribble(const shm_lane_t *lane)
     size_t side = lane->theirs != segment->sides;
     uint32_t number = lane->reader.next + (uint32_t)fuzz_below(2 * RECENT) - 2;
     shm_cell_t *cell = &segment->cells[side][number % SHM_CELLS];
-    size_t offset = (uint16_t)(cell->header >> 32) * (size_t)SHM_LINE;
-    size_t how = fuzz_below(8);
+    size_t offset = shm_header_line(cell->header) * SHM_LINE;
+    size_t how = fuzz_below(9);
 
     if (how == 0) {
         damage_in_place((uint8_t *)&segment->sides[fuzz_below(2)].wish, 2 * sizeof(uint32_t));
     } else if (how == 1) {
         damage_in_place((uint8_t *)&segment->sides[side].consumed, sizeof(uint32_t));
     } else if (how == 2) {
+        damage_in_place((uint8_t *)&segment->sides[side].mask, sizeof(uint32_t));
+    } else if (how == 3) {
         uint32_t line = (uint32_t)fuzz_number(2);
 
         cell->header = shm_header(number, line, fuzz_number(2));
-    } else if (how == 3) {
+    } else if (how == 4) {
         damage_in_place((uint8_t *)&cell->header, sizeof cell->header);
     } else if (offset + 2 * (size_t)SHM_LINE <= sizeof segment->data[side]) {
         damage_in_place(segment->data[side] + offset, 2 * (size_t)SHM_LINE);
@@ -65,7 +81,10 @@ void fuzz_one(void)
 {
     scene_open("shm", NULL);
     for (unsigned i = 0; i < 2; i++) {
-        plait_iface_find(scene.parties[i].worker, "shm")->host.deliver = deliver;
+        plait_uct_host_t *host = &plait_iface_find(scene.parties[i].worker, "shm")->host;
+
+        host->deliver = deliver;
+        host->deliver_frames = deliver_frames;
     }
     scene_link();
     while (fuzz_more()) {

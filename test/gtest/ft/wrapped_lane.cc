@@ -248,6 +248,15 @@ void Lane::set_reports(plait_uct_host_t &host)
     host.deliver = [](plait_uct_lane_t *real, const uint8_t *data, size_t length) {
         return of_real(real).deliver(data, length);
     };
+    host.deliver_frames = [](plait_uct_lane_t *real, const plait_uct_frame_t *frames,
+                             unsigned count) {
+        unsigned taken = 0;
+
+        while (taken < count && of_real(real).deliver(frames[taken].data, frames[taken].length)) {
+            taken++;
+        }
+        return taken;
+    };
     host.sink = [](plait_uct_lane_t *real, iovec *iov, unsigned capacity) {
         Lane &lane = of_real(real);
         return lane.works() && lane.core.sink ? lane.core.sink(&lane, iov, capacity) : 0;

@@ -2,6 +2,7 @@
 #include "host.h"
 
 #include "common/harness.h"
+#include <algorithm>
 
 #include <cinttypes>
 #include <cstdarg>
@@ -14,6 +15,16 @@
 #include <sys/wait.h>
 
 using shm_test::ops;
+
+bool plait_lane::take(const uint8_t *data, size_t length)
+{
+    EXPECT_FALSE(failed());
+    if (frames.size() == frame_limit) {
+        return false;
+    }
+    frames.emplace_back(reinterpret_cast<const char *>(data), length);
+    return true;
+}
 
 bool plait_lane::send(const std::string &frame)
 {
@@ -124,12 +135,14 @@ void host::set_reports()
     };
     writable = [](plait_uct_lane_t *lane) { lane->owner->writables++; };
     deliver = [](plait_uct_lane_t *lane, const uint8_t *data, size_t length) {
-        EXPECT_FALSE(lane->owner->failed());
-        if (lane->owner->frames.size() == lane->owner->frame_limit) {
-            return false;
-        }
-        lane->owner->frames.emplace_back(reinterpret_cast<const char *>(data), length);
-        return true;
+        return lane->owner->take(data, length);
+    };
+    deliver_frames = [](plait_uct_lane_t *lane, const plait_uct_frame_t *frames, unsigned count) {
+        const auto refused = std::find_if(frames, frames + count, [&](plait_uct_frame_t frame) {
+            return !lane->owner->take(frame.data, frame.length);
+        });
+
+        return unsigned(refused - frames);
     };
     failed = [](plait_uct_lane_t *lane, plait_status_t why, const char *reason) {
         EXPECT_FALSE(lane->owner->failed());

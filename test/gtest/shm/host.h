@@ -20,6 +20,7 @@ struct plait_lane {
     plait_status_t failure = PLAIT_OK;
     std::string reason;
 
+    bool take(const uint8_t *data, size_t length);
     bool send(const std::string &frame);
     /* Sends frames made by pattern() until one is refused, and returns how many went. */
     unsigned fill(size_t size);

@@ -244,7 +244,7 @@ static void scribble(shm_segment_t *segment, std::mt19937_64 &random, size_t nex
 {
     uint64_t noise = random();
 
-    switch (random() % 4) {
+    switch (random() % 5) {
     case 0:
         segment->cells[0][next % SHM_CELLS].header = noise << 32 | (next + 1);
         break;
@@ -253,6 +253,9 @@ static void scribble(shm_segment_t *segment, std::mt19937_64 &random, size_t nex
         break;
     case 2:
         segment->sides[1].consumed = uint32_t(noise % (next + SHM_CELLS));
+        break;
+    case 3:
+        segment->sides[0].mask = uint32_t(noise);
         break;
     default:
         segment->sides[noise & 1].wish = uint32_t(noise >> 8);

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <random>
+#include <set>
 #include <sys/mman.h>
 
 using namespace shm_test;
@@ -120,6 +121,9 @@ TEST_F(shm_ring, a_fill_gathers_any_pieces_behind_any_headers)
 
             pieces.push_back({&frame[at], std::min(length, frame.size() - at)});
         }
+        if (random() % 2 == 0) {
+            pieces.push_back({random() % 2 == 0 ? frame.data() : nullptr, 0});
+        }
         ASSERT_NE(nullptr, room);
         frame.copy(reinterpret_cast<char *>(room), headers);
         ops().fill(out.uct, room + headers, pieces.data(), unsigned(pieces.size()));
@@ -155,6 +159,98 @@ TEST_F(shm_ring, an_awaited_answer_is_delivered_alone_and_a_backlog_in_batches)
     ASSERT_TRUE(in.send("another question"));
     EXPECT_EQ(2u, b.poll_rings());
     EXPECT_EQ((std::vector<std::string>{"answer", "more", "yet more"}), in.frames);
+}
+
+TEST_F(shm_ring, answers_that_came_alone_are_not_looked_behind_for_a_while)
+{
+    const auto exchange = [&](unsigned frames) {
+        EXPECT_TRUE(in.send("question"));
+        a.poll_rings();
+        for (; frames > 0; frames--) {
+            EXPECT_TRUE(out.send("answer"));
+        }
+        return b.poll_rings();
+    };
+    unsigned singles = 0;
+
+    EXPECT_EQ(1u, exchange(1));
+    while (singles < SHM_CELLS && exchange(2) == 1) {
+        singles++;
+    }
+    EXPECT_GT(singles, 0u);
+    EXPECT_LT(singles, unsigned{SHM_CELLS});
+}
+
+/* Fills the ring and empties it a few times, with a step that meets its cells at changing places.
+ * Returns how many frames it took in the end. */
+static unsigned length_after_streams(host &writer, plait_lane &out, host &reader, plait_lane &in,
+                                     size_t step)
+{
+    std::vector<std::string> sent;
+    unsigned taken = 0;
+
+    for (unsigned round = 0; round < 12; round++) {
+        for (taken = 0; out.send(pattern(20, unsigned(sent.size()))); taken++) {
+            sent.push_back(pattern(20, unsigned(sent.size())));
+        }
+        EXPECT_TRUE(reader.until([&] { return in.frames.size() == sent.size(); }));
+        writer.poll_rings();
+        for (size_t i = 0; i < step; i++) {
+            sent.push_back(pattern(100, unsigned(sent.size())));
+            EXPECT_TRUE(out.send(sent.back()));
+        }
+        EXPECT_TRUE(reader.until([&] { return in.frames.size() == sent.size(); }));
+    }
+    EXPECT_TRUE(sent == in.frames);
+    return taken;
+}
+
+TEST(shm_budget, a_ring_that_fills_gets_more_cells_unless_lanes_are_many_or_memory_is_short)
+{
+    const auto length_with = [](uint64_t budget, unsigned others, size_t step) {
+        host a(budget), b, idle;
+
+        for (; others > 0; others--) {
+            a.connect(idle.device);
+        }
+        plait_lane &out = a.connect(b.device);
+
+        return length_after_streams(a, out, b, b.accept(), step);
+    };
+
+    for (size_t step : {0, 1, 31, 77}) {
+        EXPECT_EQ(unsigned{SHM_MOST_CELLS}, length_with(1 << 20, 0, step)) << step;
+    }
+    EXPECT_EQ(unsigned{SHM_CELLS}, length_with(1 << 20, 8, 1));
+    EXPECT_EQ(unsigned{SHM_CELLS}, length_with(0, 0, 1));
+}
+
+TEST_F(shm_ring, a_lengthened_ring_gives_back_all_that_was_not_read)
+{
+    ASSERT_EQ(unsigned{SHM_MOST_CELLS}, length_after_streams(a, out, b, in, 5));
+    const unsigned count = out.fill(32);
+    const std::vector<std::string> unread = out.unread();
+
+    ASSERT_EQ(size_t{SHM_MOST_CELLS}, unread.size());
+    for (unsigned i = 0; i < count; i++) {
+        EXPECT_EQ(pattern(32, i), unread[i]);
+    }
+}
+
+TEST_F(shm_ring, long_frames_never_keep_to_a_few_places_in_their_pages)
+{
+    std::set<uintptr_t> places;
+
+    for (unsigned number = 0; number < 2000; number++) {
+        size_t most = 4096;
+        const uint8_t *room = ops().reserve(out.uct, most, &most);
+
+        ASSERT_NE(nullptr, room);
+        places.insert(reinterpret_cast<uintptr_t>(room) % 4096);
+        ops().commit(out.uct, most);
+        b.poll_rings();
+    }
+    EXPECT_EQ(size_t{4096 / SHM_LINE}, places.size());
 }
 
 TEST_F(shm_ring, a_small_frame_lies_in_one_line_with_its_header)
@@ -275,6 +371,22 @@ TEST(shm_budget, a_lane_with_none_asks_for_no_long_frames_but_takes_those_that_a
         EXPECT_FALSE(out.uct->wants_long);
     }
     EXPECT_LT(shared_bytes(), size_t{128} << 10);
+}
+
+TEST_F(shm_ring, a_long_frame_waits_while_the_system_has_no_pages_for_it)
+{
+    const std::vector<shm_segment_t *> segments = mapped_segments();
+    const unsigned before = out.writables;
+
+    if (madvise(segments[0], 1, MADV_POPULATE_WRITE) != 0 || getpagesize() > SHM_NARROW) {
+        GTEST_SKIP() << "this system takes no pages ahead of their use, or has large ones";
+    }
+    for (shm_segment_t *segment : segments) {
+        ASSERT_EQ(0, munmap(&segment->data[0][SHM_NARROW], SHM_NARROW));
+    }
+    EXPECT_FALSE(out.send(pattern(PLAIT_UCT_LONG_FRAME, 1)));
+    a.progress();
+    EXPECT_EQ(before + 1, out.writables);
 }
 
 TEST(shm_budget, one_of_many_lanes_leaves_as_much_as_it_holds)
