@@ -6,9 +6,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/uio.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 enum {
     PLAIT_COPY_AHEAD = 1024,
+    PLAIT_COPY_NEXT = 4096, /* bytes of the next piece to fetch; the processor follows on */
     PLAIT_COPY_LONG = 1024,
     PLAIT_COPY_STRING = 2112,    /* from where glibc uses a string instruction */
     PLAIT_COPY_FRAME = 64 << 10, /* more than a frame holds */
@@ -44,6 +50,28 @@ plait_copy_lines(uint8_t *to, const uint8_t *from, size_t length)
     plait_copy_line(to + last, from + last);
 }
 #endif
+
+/* Writes a whole line past the cache, where the processor can. */
+static inline void plait_stream_line(uint8_t *to, const uint8_t *from)
+{
+#ifdef __SSE2__
+#pragma GCC unroll 4
+    for (size_t at = 0; at < PLAIT_COPY_LINE; at += sizeof(__m128i)) {
+        _mm_stream_si128((__m128i *)(void *)(to + at),
+                         _mm_loadu_si128((const __m128i_u *)(from + at)));
+    }
+#else
+    memcpy(to, from, PLAIT_COPY_LINE);
+#endif
+}
+
+/* Nothing else orders such lines before later stores. */
+static inline void plait_copy_fence(void)
+{
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
+}
 
 /* glibc copies long runs with a string instruction. Up to Zen 4, AMD's takes a frame from another
  * core at half the speed of a loop. */
@@ -131,6 +159,39 @@ static inline void plait_prefetch_run(const uint8_t *run, size_t length, size_t 
     for (size_t at = 0; at < length && at < most; at += PLAIT_COPY_LINE) {
         plait_prefetch(run + at);
     }
+}
+
+/* Copies whole lines, and with each of the last ones asks for a line of the piece that comes next.
+ */
+static inline void plait_copy_woven(uint8_t *to, const uint8_t *from, size_t length,
+                                    struct iovec next, bool streams)
+{
+    size_t woven = next.iov_len < PLAIT_COPY_NEXT ? next.iov_len : (size_t)PLAIT_COPY_NEXT;
+    size_t start = length > woven ? length - woven : 0;
+
+    for (size_t at = 0; at < length; at += PLAIT_COPY_LINE) {
+        if (at >= start) {
+            plait_prefetch((const uint8_t *)next.iov_base + (at - start));
+        }
+        if (streams) {
+            plait_stream_line(to + at, from + at);
+        } else {
+            memcpy(to + at, from + at, PLAIT_COPY_LINE);
+        }
+    }
+}
+
+/* For a destination that is in no cache, and will not be wanted there. plait_copy_fence() must
+ * follow. */
+static inline void plait_copy_past_cache(uint8_t *to, const uint8_t *from, size_t length,
+                                         struct iovec next)
+{
+    size_t head = length < PLAIT_COPY_LONG ? length : -(uintptr_t)to % PLAIT_COPY_LINE;
+    size_t lines = (length - head) / PLAIT_COPY_LINE * PLAIT_COPY_LINE;
+
+    plait_copy(to, from, head);
+    plait_copy_woven(to + head, from + head, lines, next, true);
+    plait_copy(to + head + lines, from + head + lines, length - head - lines);
 }
 
 /* The first of the fewest pieces of about one size, none over `most`, which is whole lines. A short

@@ -71,14 +71,18 @@ static size_t put_bytes(plait_lane_t *lane, const uint8_t *data, size_t length)
 size_t plait_lane_fill(plait_lane_t *lane, plait_buffer_t *buffer, size_t offset, uint8_t *to,
                        size_t length)
 {
-    struct iovec iov[FILL_PIECES];
+    struct iovec iov[FILL_PIECES + 1];
     size_t filled = 0;
 
     if (lane->ops->fill != NULL && length >= PLAIT_UCT_LEAST_FILL && plait_buffer_is_host(buffer) &&
         buffer->layout != PLAIT_LAYOUT_CODEC) {
         filled = length;
-        lane->ops->fill(lane->uct, to, iov,
-                        plait_buffer_pieces(buffer, offset, &filled, iov, FILL_PIECES));
+        unsigned count = plait_buffer_pieces(buffer, offset, &filled, iov, FILL_PIECES);
+
+        if (plait_buffer_is_cold(buffer)) {
+            iov[count++] = (struct iovec){plait_buffer_next(buffer, offset + filled).iov_base, 0};
+        }
+        lane->ops->fill(lane->uct, to, iov, count);
     }
     return filled == length
                ? length

@@ -3,6 +3,7 @@ libplait_core_la_SOURCES += \
 	src/core/mem/buffer.h \
 	src/core/mem/cache.c \
 	src/core/mem/cache.h \
+	src/core/mem/cold.c \
 	src/core/mem/context.c \
 	src/core/mem/context.h \
 	src/core/mem/fabric.c \

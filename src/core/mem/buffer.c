@@ -98,8 +98,7 @@ plait_status_t plait_buffer_explain(const plait_buffer_t *buffer)
     return plait_fail(plait_buffer_failure(buffer), "the GPU could not copy the buffer");
 }
 
-/* The contiguous bytes from `offset`, which is inside the buffer, up to `length` of them. */
-static struct iovec piece_at(plait_buffer_t *buffer, size_t offset, size_t length)
+struct iovec plait_buffer_piece(plait_buffer_t *buffer, size_t offset, size_t length)
 {
     if (buffer->layout != PLAIT_LAYOUT_IOV) {
         return (struct iovec){buffer->bytes + offset, length};
@@ -124,7 +123,7 @@ unsigned plait_buffer_pieces(plait_buffer_t *buffer, size_t offset, size_t *leng
     size_t done = 0;
 
     while (done < *length && count < capacity) {
-        iov[count] = piece_at(buffer, offset + done, *length - done);
+        iov[count] = plait_buffer_piece(buffer, offset + done, *length - done);
         done += iov[count++].iov_len;
     }
     *length = done;
@@ -171,25 +170,10 @@ static struct iovec next_piece(plait_buffer_t *buffer, size_t offset, size_t len
     struct iovec piece;
 
     if (buffer->gpu == NULL) {
-        return piece_at(buffer, offset, length);
+        return plait_buffer_piece(buffer, offset, length);
     }
     stage(buffer, offset, &length, &piece, to_gpu);
     return piece;
-}
-
-void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length)
-{
-    if (buffer->layout != PLAIT_LAYOUT_IOV || buffer->gpu != NULL) {
-        return;
-    }
-    plait_buffer_t ahead = *buffer;
-
-    for (size_t done = 0; done < length;) {
-        struct iovec piece = piece_at(&ahead, offset + done, length - done);
-
-        plait_prefetch(piece.iov_base);
-        done += piece.iov_len;
-    }
 }
 
 size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length)
@@ -224,6 +208,10 @@ plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, con
                                     : PLAIT_ERR_INVALID;
 
         return status > PLAIT_OK ? PLAIT_ERR_INVALID : status;
+    }
+    if (plait_buffer_is_cold(buffer)) {
+        plait_buffer_scatter(buffer, offset, from, length);
+        return PLAIT_OK;
     }
     for (size_t done = 0; done < length;) {
         struct iovec piece = next_piece(buffer, offset + done, length - done, true);

@@ -187,8 +187,32 @@ static inline plait_status_t plait_buffer_failure(const plait_buffer_t *buffer)
 /* Returns that failure, and makes it the last error. */
 plait_status_t plait_buffer_explain(const plait_buffer_t *buffer);
 
-/* Has the pages of scattered pieces looked up all at once, where a copy would wait for each. */
+/* The contiguous bytes from `offset`, which is inside the buffer, up to `length` of them. */
+struct iovec plait_buffer_piece(plait_buffer_t *buffer, size_t offset, size_t length);
+
+/* ---- cold.c: lists of host memory ---- */
+
+#define PLAIT_PREFETCH_GROUP 32             /* pieces whose pages are looked up together */
+#define PLAIT_COLD_BYTES ((size_t)32 << 20) /* more than a core's caches hold */
+
+static inline bool plait_buffer_is_cold(const plait_buffer_t *buffer)
+{
+    return buffer->layout == PLAIT_LAYOUT_IOV && buffer->gpu == NULL &&
+           buffer->length >= PLAIT_COLD_BYTES;
+}
+
+/* Has the pages of scattered pieces looked up many at once, where a copy would wait for each. Call
+ * it before each part of any buffer is copied. */
 void plait_buffer_prefetch(const plait_buffer_t *buffer, size_t offset, size_t length);
+
+/* What follows `offset`, as far as is worth fetching ahead. Empty at the end of the buffer. */
+struct iovec plait_buffer_next(plait_buffer_t *buffer, size_t offset);
+
+/* plait_buffer_write() for a cold one. */
+void plait_buffer_scatter(plait_buffer_t *buffer, size_t offset, const uint8_t *from,
+                          size_t length);
+
+/* ---- Copies ---- */
 
 size_t plait_buffer_read_any(plait_buffer_t *buffer, size_t offset, uint8_t *to, size_t length);
 plait_status_t plait_buffer_write_any(plait_buffer_t *buffer, size_t offset, const uint8_t *from,

@@ -21,6 +21,39 @@ bool plait_copying_start(plait_operation_t *operation)
     return true;
 }
 
+static struct iovec extent_memory(const plait_access_t *access, size_t index)
+{
+    return index < access->extent_count
+               ? (struct iovec){plait_mapped_at(access->rkey, access->extents[index].start),
+                                access->extents[index].length}
+               : (struct iovec){0};
+}
+
+/* Neither end of a cold list is in a cache. Returns how much of `length` it has copied. */
+static size_t copy_cold(plait_operation_t *operation, uint8_t *memory, size_t length)
+{
+    const plait_access_t *access = plait_access_of(operation);
+    plait_buffer_t *buffer = &operation->buffer;
+    struct iovec local = plait_buffer_piece(buffer, operation->offset, length);
+    size_t index = access->extent_index;
+
+    plait_buffer_prefetch(buffer, operation->offset, local.iov_len);
+    if (index % PLAIT_PREFETCH_GROUP == 0 && operation->offset == access->extent_offset) {
+        for (size_t i = index; i < index + PLAIT_PREFETCH_GROUP; i++) {
+            plait_prefetch(extent_memory(access, i).iov_base);
+        }
+    }
+    if (plait_access_is(operation, PLAIT_PUT)) {
+        plait_copy_past_cache(memory, local.iov_base, local.iov_len,
+                              plait_buffer_next(buffer, operation->offset + local.iov_len));
+    } else {
+        plait_copy_past_cache(local.iov_base, memory, local.iov_len,
+                              local.iov_len == length ? extent_memory(access, index + 1)
+                                                      : (struct iovec){0});
+    }
+    return local.iov_len;
+}
+
 /* Returns the cost. */
 static size_t copy_piece(plait_operation_t *operation, size_t budget)
 {
@@ -30,7 +63,9 @@ static size_t copy_piece(plait_operation_t *operation, size_t budget)
     size_t length = plait_min(extent.length - within, budget);
     uint8_t *memory = plait_mapped_at(plait_access_of(operation)->rkey, extent.start + within);
 
-    if (plait_access_is(operation, PLAIT_PUT)) {
+    if (plait_buffer_is_cold(&operation->buffer)) {
+        length = copy_cold(operation, memory, length);
+    } else if (plait_access_is(operation, PLAIT_PUT)) {
         plait_buffer_read(&operation->buffer, operation->offset, memory, length);
     } else {
         plait_buffer_write(&operation->buffer, operation->offset, memory, length);
@@ -61,6 +96,7 @@ static size_t step(plait_operation_t *operation, size_t budget)
     while (operation->offset < operation->buffer.length && budget > 0) {
         budget = plait_excess(budget, copy_piece(operation, budget));
     }
+    plait_copy_fence();
     moved = plait_access_is(operation, PLAIT_ATOMIC) ? plait_access_of(operation)->atomic.width
                                                      : operation->offset - moved;
     plait_status_t status = plait_mapped_end(operation->worker, rkey, moved)

@@ -9,32 +9,42 @@
 #include "base/copy.h"
 
 #ifdef __SSE2__
-#include <emmintrin.h>
-
-#define NEXT_BYTES 4096
+/* The piece after this one, if any. One of the next payload is taken to be as long. */
+static inline struct iovec next_of(const struct iovec *iov, unsigned index, unsigned count)
+{
+    if (index + 1 == count || iov[index + 1].iov_base == NULL) {
+        return (struct iovec){0};
+    }
+    return (struct iovec){iov[index + 1].iov_base,
+                          iov[index + (iov[index + 1].iov_len > 0)].iov_len};
+}
 
 /* Scattered pieces tend to come from memory, and the processor cannot guess where the next lies. */
 static inline void fetch_next(const struct iovec *iov, unsigned index, unsigned count)
 {
-    if (index + 1 < count) {
-        plait_prefetch_run(iov[index + 1].iov_base, iov[index + 1].iov_len, NEXT_BYTES);
-    }
+    struct iovec next = next_of(iov, index, count);
+
+    plait_prefetch_run(next.iov_base, next.iov_len, PLAIT_COPY_NEXT);
 }
 
+/* Pieces that are in a cache go faster by a string copy, and others by one that fetches as it goes.
+ */
 static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++) {
-        fetch_next(iov, i, count);
-        plait_copy(to, iov[i].iov_base, iov[i].iov_len);
-        to += iov[i].iov_len;
-    }
-}
+    bool cold = count > 0 && iov[count - 1].iov_len == 0;
 
-static inline void stream_line(uint8_t *to, const uint8_t *from)
-{
-#pragma GCC unroll 4
-    for (size_t at = 0; at < SHM_LINE; at += sizeof(__m128i)) {
-        _mm_stream_si128((void *)(to + at), _mm_loadu_si128((const void *)(from + at)));
+    for (unsigned i = 0; i < count; i++) {
+        const uint8_t *from = iov[i].iov_base;
+        size_t woven = cold ? iov[i].iov_len / SHM_LINE * SHM_LINE : 0;
+
+        if (woven > 0) {
+            plait_copy_woven(to, from, woven, next_of(iov, i, count), false);
+            from += woven;
+        } else {
+            fetch_next(iov, i, count);
+        }
+        plait_copy(to + woven, from, iov[i].iov_len - woven);
+        to += iov[i].iov_len;
     }
 }
 
@@ -49,12 +59,16 @@ static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
 
     for (unsigned i = 0; i < count; i++) {
         const uint8_t *from = iov[i].iov_base;
+
+        if (iov[i].iov_len == 0) {
+            continue;
+        }
         const uint8_t *end = from + iov[i].iov_len;
 
         fetch_next(iov, i, count);
         while (from < end) {
             for (; held == 0 && end - from >= SHM_LINE; from += SHM_LINE, line += SHM_LINE) {
-                stream_line(line, from);
+                plait_stream_line(line, from);
             }
             size_t part = (size_t)(end - from);
 
@@ -64,7 +78,7 @@ static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
             held = (held + part) % SHM_LINE;
             if (held == 0 && part > 0) {
                 if (gathered == seam) {
-                    stream_line(line, seam);
+                    plait_stream_line(line, seam);
                 }
                 gathered = seam;
                 line += SHM_LINE;
@@ -72,9 +86,9 @@ static void copy_streaming(uint8_t *to, const struct iovec *iov, unsigned count)
         }
     }
     if (held > 0 && gathered == seam) {
-        stream_line(line, seam);
+        plait_stream_line(line, seam);
     }
-    _mm_sfence(); /* streaming stores are not otherwise ordered before the cell's */
+    plait_copy_fence();
 }
 
 /* In picoseconds a byte. Streaming also sends the reader to memory, so it counts up to half as much

@@ -33,6 +33,16 @@ TEST(copy, moves_exactly_its_bytes_at_every_alignment)
     check_copies(plait_copy, 0);
 }
 
+TEST(copy, so_does_the_one_past_the_cache)
+{
+    check_copies(
+        [](uint8_t *to, const uint8_t *from, size_t length) {
+            plait_copy_past_cache(to, from, length, {to, length / 2});
+            plait_copy_fence();
+        },
+        0);
+}
+
 #ifdef __x86_64__
 TEST(copy, so_does_the_loop_that_only_some_processors_use)
 {
