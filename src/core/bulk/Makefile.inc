@@ -17,4 +17,5 @@ libplait_core_la_SOURCES += \
 	src/core/bulk/steer.c \
 	src/core/bulk/transfer.c \
 	src/core/bulk/transfer.h \
+	src/core/bulk/view.c \
 	src/core/bulk/work.c

@@ -75,6 +75,10 @@ void plait_transfer_stop(plait_operation_t *operation)
         plait_chunks_forget(operation);
         plait_loan_end(operation);
     }
+    if (transfer->viewed && transfer->source) {
+        transfer->viewed = false;
+        plait_presence_withdraw(operation->worker->context);
+    }
     if (transfer->exposed) {
         const plait_iface_t *iface = &link_of(operation->worker)->ifaces[transfer->exposer];
 

@@ -198,6 +198,15 @@ static inline plait_lane_t *plait_reading_lane(const plait_session_t *session)
     return lane != NULL && lane->ops->read != NULL && !bulk_of(lane)->unreadable ? lane : NULL;
 }
 
+/* Whether it is a plait_message_source_t whose sink may read it, one way or another. */
+static inline bool plait_transfer_is_on_offer(const plait_transfer_t *transfer)
+{
+    return transfer->exposed || (transfer->viewed && transfer->source);
+}
+
+/* view.c: copies some of a viewed sink's bytes. False if the copy does not count, or has failed. */
+bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, plait_range_t range);
+
 /* A chunk begins to arrive for a sink that also reads. */
 void plait_reading_fed(plait_operation_t *operation, size_t offset, size_t length);
 

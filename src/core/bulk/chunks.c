@@ -145,7 +145,7 @@ static void advance_source(plait_operation_t *source, size_t length)
     uint64_t start = bulk_of(source)->ranges.items[0].start;
 
     plait_ranges_remove(&bulk_of(source)->ranges, start, start + length);
-    if (bulk_of(source)->exposed) {
+    if (plait_transfer_is_on_offer(bulk_of(source))) {
         ((plait_message_source_t *)source)->chunked += length;
     }
     if (bulk_of(source)->ranges.count == 0) {

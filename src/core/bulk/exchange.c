@@ -99,10 +99,12 @@ static bool succeed(plait_operation_t *operation, unsigned flags, plait_bytes_t 
     if (plait_transfer_is_sink(operation)) {
         return false;
     }
-    if ((flags & PLAIT_DONE_READ) != 0 && bulk_of(operation)->exposed && carrier != NULL) {
+    if ((flags & PLAIT_DONE_READ) != 0 && plait_transfer_is_on_offer(bulk_of(operation)) &&
+        carrier != NULL) {
         carrier->counters->bytes_sent +=
             plait_excess(bulk_of(operation)->total, ((plait_message_source_t *)operation)->chunked);
     }
+    bulk_of(operation)->viewed = false;
     if (bulk_of(operation)->rdma != NULL) {
         bulk_of(operation)->rdma->local.was_read = true;
     }

@@ -18,9 +18,9 @@
 #define PATIENCE_NS (50 * PLAIT_US) /* before what was asked for is read too */
 
 enum {
-    BOTH,
-    ALONE,
     WAITING,
+    ALONE,
+    BOTH,
     WAYS
 };
 
@@ -76,13 +76,22 @@ static void land(plait_lane_t *lane, plait_operation_t *operation, size_t offset
     plait_transfer_landed(operation, offset, length);
 }
 
-static void read_back(plait_operation_t *operation, bool asked_too, size_t most)
+static void read_by_view(plait_operation_t *operation, plait_range_t back)
+{
+    plait_lane_t *lane = operation->session->records.carrier;
+
+    if (lane != NULL && plait_view_read(operation, lane, back)) {
+        land(lane, operation, back.start, back.end - back.start);
+    } else {
+        plait_transfer_pull_all(operation);
+    }
+}
+
+static void read_by_lane(plait_operation_t *operation, plait_range_t back)
 {
     plait_lane_t *lane = plait_reading_lane(operation->session);
-    plait_range_t back = back_of(operation, asked_too);
     plait_status_t status = lane != NULL ? PLAIT_OK : PLAIT_ERR_UNSUPPORTED;
 
-    back.start = plait_max(back.start, plait_excess(back.end, most));
     for (size_t at = back.start; status == PLAIT_OK && at < back.end;) {
         struct iovec iov[PLAIT_UCT_MAX_IOV];
         size_t length = back.end - at;
@@ -108,6 +117,16 @@ static void read_back(plait_operation_t *operation, bool asked_too, size_t most)
     plait_transfer_pull_all(operation);
 }
 
+/* Returns how many bytes it has tried. */
+static size_t read_back(plait_operation_t *operation, bool asked_too, size_t most)
+{
+    plait_range_t back = back_of(operation, asked_too);
+
+    back.start = plait_max(back.start, plait_excess(back.end, most));
+    (bulk_of(operation)->viewed ? read_by_view : read_by_lane)(operation, back);
+    return back.end - back.start;
+}
+
 /* Reads for an operation and those after it in one call, which costs each about a sixth less. False
  * if they do not lend themselves to that, or if it failed for any of them. */
 static bool read_together(plait_operation_t *first, bool asked_too)
@@ -127,7 +146,8 @@ static bool read_together(plait_operation_t *first, bool asked_too)
         plait_range_t back = back_of(operation, asked_too);
         size_t length = back.end - back.start;
 
-        if (length == 0 || length > left || operation->buffer.layout != PLAIT_LAYOUT_BYTES) {
+        if (length == 0 || length > left || bulk_of(operation)->viewed ||
+            operation->buffer.layout != PLAIT_LAYOUT_BYTES) {
             break;
         }
         left -= length;
@@ -152,6 +172,21 @@ static void read_alone(plait_operation_t *operation, bool asked_too)
     }
 }
 
+/* Views need no call to share, but a progress call for each would cost as much as a short copy. */
+static void read_unasked(plait_session_t *session, plait_operation_t *operation)
+{
+    size_t left = STRIDE;
+
+    if (!bulk_of(operation)->viewed) {
+        read_alone(operation, false);
+        return;
+    }
+    do {
+        left -= read_back(operation, false, left);
+    } while (left >= STEP && session->state != PLAIT_SESSION_ENDED &&
+             (operation = ask_ahead(session, 0)) != NULL && bulk_of(operation)->viewed);
+}
+
 static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uint64_t now)
 {
     plait_reading_t *reading = &plait_bulk_busy(session)->reading;
@@ -165,7 +200,7 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
         if (reading->fed == 0 && reading->starved_round != session->worker->round) {
             plait_records_write(session);
             if (way == ALONE) {
-                read_alone(unasked, false);
+                read_unasked(session, unasked);
             } else {
                 read_back(unasked, false, STEP);
             }

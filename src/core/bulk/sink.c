@@ -135,6 +135,7 @@ void plait_transfer_receive(plait_operation_t *operation, size_t length, unsigne
     bool readable = (flags & PLAIT_MESSAGE_READABLE) != 0 && !packed;
 
     plait_transfer_prepare(operation)->packed = packed;
+    bulk_of(operation)->viewed = (flags & PLAIT_MESSAGE_IN_REGION) != 0;
     if (operation->buffer.layout == PLAIT_LAYOUT_CODEC && !packed && total > 0 &&
         !bounce(operation, total)) {
         plait_transfer_refuse(operation, PLAIT_ERR_NO_MEMORY, PLAIT_ERR_WITHDRAWN);
@@ -145,7 +146,7 @@ void plait_transfer_receive(plait_operation_t *operation, size_t length, unsigne
         complete(operation);
     } else if (readable && (flags & PLAIT_MESSAGE_BY_DEVICE) != 0) {
         plait_rdma_receive(operation, key);
-    } else if (!readable || plait_reading_lane(session) == NULL) {
+    } else if (!readable || (!bulk_of(operation)->viewed && plait_reading_lane(session) == NULL)) {
         plait_transfer_pull_all(operation);
     } else {
         memcpy(sink_of(operation)->key, key, sizeof sink_of(operation)->key);

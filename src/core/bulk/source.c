@@ -40,7 +40,8 @@ void plait_transfer_source(plait_operation_t *operation, bool push)
     }
 }
 
-unsigned plait_transfer_offer(plait_operation_t *operation, uint8_t key[PLAIT_UCT_KEY_SIZE])
+unsigned plait_transfer_offer(plait_operation_t *operation, plait_wire_readable_t *offer,
+                              size_t room)
 {
     plait_message_source_t *source = (plait_message_source_t *)operation;
     const plait_iface_t *iface = operation->session->records.carrier->iface;
@@ -48,9 +49,16 @@ unsigned plait_transfer_offer(plait_operation_t *operation, uint8_t key[PLAIT_UC
     const plait_buffer_t *buffer = &operation->buffer;
 
     plait_transfer_source(operation, false);
+    source->chunked = 0;
+    if (buffer->length >= LEAST_EXPOSED && room >= sizeof *offer &&
+        plait_view_offer(operation, offer)) {
+        source->transfer.viewed = true;
+        return PLAIT_MESSAGE_READABLE | PLAIT_MESSAGE_IN_REGION;
+    }
     if (ops->expose == NULL) {
-        return plait_rdma_offer(operation, key) ? PLAIT_MESSAGE_READABLE | PLAIT_MESSAGE_BY_DEVICE
-                                                : 0;
+        return plait_rdma_offer(operation, offer->key)
+                   ? PLAIT_MESSAGE_READABLE | PLAIT_MESSAGE_BY_DEVICE
+                   : 0;
     }
     if (buffer->layout != PLAIT_LAYOUT_BYTES || buffer->length < LEAST_EXPOSED ||
         ops->expose(iface->uct, buffer->bytes, buffer->length, &source->memory) != PLAIT_OK) {
@@ -58,8 +66,7 @@ unsigned plait_transfer_offer(plait_operation_t *operation, uint8_t key[PLAIT_UC
     }
     source->transfer.exposed = true;
     source->transfer.exposer = (uint8_t)plait_iface_index(iface);
-    source->chunked = 0;
-    memcpy(key, source->memory->key, PLAIT_UCT_KEY_SIZE);
+    memcpy(offer->key, source->memory->key, PLAIT_UCT_KEY_SIZE);
     return PLAIT_MESSAGE_READABLE;
 }
 

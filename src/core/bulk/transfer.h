@@ -24,6 +24,7 @@ typedef struct plait_transfer {
     bool listed;             /* in the worker's exchanges */
     bool source : 1;         /* it answers PULL */
     bool supplied : 1;       /* and has done so, or has pushed */
+    bool viewed : 1;         /* a message whose sink can map it; see view.c */
     bool packed;             /* a sink of DATA records */
     bool bounced;            /* a sink that unpacks `owned` at the end */
     bool copied;             /* its sink has given up reading it by itself */
@@ -65,6 +66,7 @@ typedef struct plait_bulk_worker {
 typedef struct plait_bulk_session {
     plait_order_session_t below;
     struct plait_loans *loans; /* NULL until it has had one */
+    struct plait_views *views; /* likewise */
 } plait_bulk_session_t;
 
 /* How a session takes in buffers that it can also read directly; see reading.c. */
@@ -130,9 +132,17 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
 /* source.c: as a source, which waits for PULL unless `push`. */
 void plait_transfer_source(plait_operation_t *operation, bool push);
 
-/* Likewise a plait_message_source_t. Returns flags for its MESSAGE, which say whether it has stored
- * a key by which its sink can read it. */
-unsigned plait_transfer_offer(plait_operation_t *operation, uint8_t key[PLAIT_UCT_KEY_SIZE]);
+/* Likewise a plait_message_source_t. Returns flags for its MESSAGE, which has `room` for the offer.
+ */
+unsigned plait_transfer_offer(plait_operation_t *operation, plait_wire_readable_t *offer,
+                              size_t room);
+
+/* view.c: whether the sink of this send could map its buffer. If so, fills in the offer. */
+bool plait_view_offer(const plait_operation_t *operation, plait_wire_readable_t *offer);
+
+/* Keeps what such an offer says of its region, so that a message need keep only the key. */
+void plait_views_note(plait_session_t *session, const plait_wire_readable_t *offer);
+void plait_views_cleanup(plait_session_t *session);
 
 /* expose.c: call once the record that announces a put is numbered. */
 void plait_transfer_announced(plait_operation_t *operation);

@@ -20,6 +20,7 @@ typedef struct plait_mem_context {
     plait_list_t regions;
     uint64_t last_region;
     void *registered_regions; /* a tsearch() tree, by address */
+    void *shared_regions;     /* likewise, of those that peers on this host can map and read */
 
     /* See presence.h. */
     plait_uct_memory_t *presence; /* NULL until a region is allocated */

@@ -21,6 +21,13 @@ void plait_presence_warn(plait_context_t *context)
     show_warning(context);
 }
 
+void plait_presence_withdraw(plait_context_t *context)
+{
+    plait_presence_page_t *page = mem_of(context)->presence->address;
+
+    __atomic_add_fetch(&page->withdrawals, 1, __ATOMIC_SEQ_CST);
+}
+
 plait_status_t plait_presence_open(plait_context_t *context, const plait_uct_ops_t *ops,
                                    plait_uct_reason_t *reason)
 {

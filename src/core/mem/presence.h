@@ -12,6 +12,8 @@ typedef struct plait_presence_page {
     /* Some session of the context has ended, so a peer with no lane to ask must fear for its own.
      */
     uint32_t wary;
+    /* Counts the messages in its regions that were taken back while a peer might be copying. */
+    uint64_t withdrawals;
 } plait_presence_page_t;
 
 /* Another context's, shared by all keys to its regions. */
@@ -29,6 +31,15 @@ plait_status_t plait_presence_open(plait_context_t *context, const plait_uct_ops
                                    plait_uct_reason_t *reason);
 void plait_presence_warn(plait_context_t *context);
 void plait_presence_close(plait_context_t *context);
+
+/* Comes before such a message's buffer is its owner's again. */
+void plait_presence_withdraw(plait_context_t *context);
+
+static inline uint64_t plait_presence_withdrawals(const plait_uct_memory_t *presence)
+{
+    return __atomic_load_n(&((const plait_presence_page_t *)presence->address)->withdrawals,
+                           __ATOMIC_ACQUIRE);
+}
 
 /* The peer's side. NULL if it cannot be mapped. */
 plait_presence_t *plait_presence_get(plait_context_t *context, const plait_uct_ops_t *ops,

@@ -177,6 +177,14 @@ static void pack_rdma(plait_packet_t *packet, const plait_region_t *region)
     }
 }
 
+/* False if it overlaps another, or memory has run out. */
+static bool plant(plait_region_t *region, void **tree)
+{
+    plait_region_t *const *found = tsearch(region, tree, compare_places);
+
+    return found != NULL && *found == region;
+}
+
 static void publish(plait_region_t *region)
 {
     plait_context_t *context = region->context;
@@ -184,12 +192,10 @@ static void publish(plait_region_t *region)
         plait_packet_begin(region->packed, sizeof region->packed, PLAIT_PACKET_KEY);
 
     pthread_rwlock_wrlock(&mem_of(context)->region_lock);
-    if (region->registration.count > 0) {
-        plait_region_t *const *found =
-            tsearch(region, &mem_of(context)->registered_regions, compare_places);
-
-        region->findable = found != NULL && *found == region;
-    }
+    region->findable =
+        region->registration.count > 0 && plant(region, &mem_of(context)->registered_regions);
+    region->viewable = region->shared != NULL && (region->facts.access & PLAIT_ACCESS_READ) != 0 &&
+                       plant(region, &mem_of(context)->shared_regions);
     plait_multimap_insert(&mem_of(context)->regions_by_id, &region->entry,
                           region->facts.key.region);
     plait_list_append(&mem_of(context)->regions, &region->link);
@@ -265,6 +271,10 @@ static void revoke_keys(plait_region_t *region)
     if (region->findable) {
         tdelete(region, &mem_of(region->context)->registered_regions, compare_places);
         region->findable = false;
+    }
+    if (region->viewable) {
+        tdelete(region, &mem_of(region->context)->shared_regions, compare_places);
+        region->viewable = false;
     }
     pthread_rwlock_unlock(&mem_of(region->context)->region_lock);
     if (mem_of(region->context)->cache != NULL && region->registration.count > 0) {
@@ -369,11 +379,28 @@ const plait_region_t *plait_region_lock(plait_context_t *context, plait_wire_key
     return region;
 }
 
+static const plait_region_t *lock_around(plait_context_t *context, void *const *tree,
+                                         uint64_t address, uint64_t length)
+{
+    plait_region_t wanted;
+
+    wanted.facts = (plait_wire_region_t){.address = address, .length = length};
+    pthread_rwlock_rdlock(&mem_of(context)->region_lock);
+    plait_region_t *const *found = tfind(&wanted, tree, compare_places);
+
+    if (found == NULL ||
+        !plait_region_allows(&(*found)->facts, PLAIT_ACCESS_ALL | PLAIT_ACCESS_LOCAL, address,
+                             length)) {
+        plait_region_unlock(context);
+        return NULL;
+    }
+    return *found;
+}
+
 const plait_region_t *plait_region_lock_around(plait_context_t *context, plait_buffer_t *buffer)
 {
     uint64_t low = UINT64_MAX;
     uint64_t high = 0;
-    plait_region_t wanted;
 
     for (size_t offset = 0, length; offset < buffer->length; offset += length) {
         struct iovec piece;
@@ -383,18 +410,30 @@ const plait_region_t *plait_region_lock_around(plait_context_t *context, plait_b
         low = plait_min(low, (uintptr_t)piece.iov_base);
         high = plait_max(high, (uintptr_t)piece.iov_base + length);
     }
-    wanted.facts = (plait_wire_region_t){.address = low, .length = high - low};
-    pthread_rwlock_rdlock(&mem_of(context)->region_lock);
-    plait_region_t *const *found =
-        tfind(&wanted, &mem_of(context)->registered_regions, compare_places);
+    return lock_around(context, &mem_of(context)->registered_regions, low, high - low);
+}
 
-    if (found == NULL ||
-        !plait_region_allows(&(*found)->facts, PLAIT_ACCESS_ALL | PLAIT_ACCESS_LOCAL, low,
-                             high - low)) {
-        plait_region_unlock(context);
-        return NULL;
+bool plait_region_locate(plait_context_t *context, const plait_uct_component_t *sharer,
+                         plait_bytes_t bytes, plait_wire_place_t *place, plait_wire_view_t *view)
+{
+    const plait_uct_memory_t *presence =
+        __atomic_load_n(&mem_of(context)->presence, __ATOMIC_ACQUIRE);
+    const plait_region_t *region = presence != NULL && mem_of(context)->sharer == &sharer->ops
+                                       ? lock_around(context, &mem_of(context)->shared_regions,
+                                                     (uintptr_t)bytes.data, bytes.length)
+                                       : NULL;
+
+    if (region == NULL) {
+        return false;
     }
-    return *found;
+    *place = (plait_wire_place_t){.region = region->facts.key.region,
+                                  .offset = (uintptr_t)bytes.data - region->facts.address,
+                                  .withdrawals = plait_presence_withdrawals(presence)};
+    view->length = region->facts.length;
+    memcpy(view->key, region->shared->key, sizeof view->key);
+    memcpy(view->presence, presence->key, sizeof view->presence);
+    plait_region_unlock(context);
+    return true;
 }
 
 void plait_region_unlock(plait_context_t *context)

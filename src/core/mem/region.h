@@ -24,6 +24,7 @@ struct plait_region {
     const plait_uct_component_t *sharer; /* the transport that allocated it, if one did */
     plait_uct_memory_t *shared;
     bool findable; /* in the context's registered regions, of which no two overlap */
+    bool viewable; /* in its shared regions */
     size_t packed_length;
     uint8_t packed[PLAIT_MAX_KEY];
 };
@@ -68,6 +69,10 @@ const plait_region_t *plait_region_lock(plait_context_t *context, plait_wire_key
 const plait_region_t *plait_region_lock_around(plait_context_t *context, plait_buffer_t *buffer);
 void plait_region_unlock(plait_context_t *context);
 void plait_regions_unmap_all(plait_context_t *context);
+
+/* Says how a peer could map these bytes and read them, through `sharer`. False if it could not. */
+bool plait_region_locate(plait_context_t *context, const plait_uct_component_t *sharer,
+                         plait_bytes_t bytes, plait_wire_place_t *place, plait_wire_view_t *view);
 
 /* Some of a locked region's bytes, by the address that peers know. */
 static inline plait_buffer_t plait_region_bytes(const plait_region_t *region, uint64_t address,

@@ -138,9 +138,10 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
                             plait_bytes_t body)
 {
     const plait_wire_message_t *head = plait_bytes_take(&body, sizeof *head);
-    size_t key_length = (frame->flags & PLAIT_MESSAGE_READABLE) != 0 ? PLAIT_UCT_KEY_SIZE : 0;
-    plait_bytes_t header = {plait_bytes_take(&body, frame->aux + key_length),
-                            frame->aux + key_length};
+    size_t offer_length = plait_readable_length(frame->flags);
+    /* The arrival keeps the key behind its header. */
+    plait_bytes_t header = {plait_bytes_take(&body, frame->aux + offer_length),
+                            frame->aux + plait_min(offer_length, PLAIT_UCT_KEY_SIZE)};
     plait_wire_message_t first = head != NULL ? *head : (plait_wire_message_t){0};
 
     if (head == NULL || header.data == NULL || !is_well_formed(session, &first, frame)) {
@@ -148,6 +149,9 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
     }
     if (!plait_session_make_busy(session)) {
         return true;
+    }
+    if (offer_length == sizeof(plait_wire_readable_t)) {
+        plait_views_note(session, (const plait_wire_readable_t *)(header.data + frame->aux));
     }
     bool tagged = (frame->flags & PLAIT_MESSAGE_KIND) == PLAIT_MESSAGE_TAG;
     bool eager = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0;

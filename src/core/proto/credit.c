@@ -132,7 +132,9 @@ void plait_credit_invite(plait_session_t *session, uint64_t length)
 {
     plait_credit_t *credit = &proto_of(session)->credit[PLAIT_ACCOUNT_TAG];
 
-    if (length <= PLAIT_EAGER_REACH && credit->window < MAX_WINDOW) {
+    if (length <= PLAIT_EAGER_REACH &&
+        (session->records.ring != NULL || plait_transfer_is_confined(session)) &&
+        credit->window < MAX_WINDOW) {
         credit->window = (uint32_t)plait_max(credit->window, 4 * length);
         replenish(session, PLAIT_ACCOUNT_TAG);
     }

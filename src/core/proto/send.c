@@ -81,11 +81,11 @@ bool plait_send_notice(plait_session_t *session, uint64_t id, plait_bytes_t head
 
 /* Numbers a MESSAGE with up to `room` bytes of payload. Returns how many, or SIZE_MAX. */
 static size_t number_first(plait_operation_t *operation, unsigned flags, plait_bytes_t header,
-                           plait_buffer_t *payload, size_t room, const uint8_t *key)
+                           plait_buffer_t *payload, size_t room, const plait_wire_readable_t *offer)
 {
     size_t length = sizeof(plait_wire_message_t) + header.length;
-    size_t key_length = key != NULL ? PLAIT_UCT_KEY_SIZE : 0;
-    uint8_t *body = plait_record_begin(operation->session, length + key_length + room);
+    size_t offer_length = plait_readable_length(flags);
+    uint8_t *body = plait_record_begin(operation->session, length + offer_length + room);
     bool is_list = (flags & PLAIT_MESSAGE_KIND) >= PLAIT_MESSAGE_PUT;
 
     if (body == NULL) {
@@ -96,16 +96,14 @@ static size_t number_first(plait_operation_t *operation, unsigned flags, plait_b
                                .length = payload->length,
                                .id = is_list ? 0 : operation->id ^ 1};
     plait_copy(body + sizeof(plait_wire_message_t), header.data, header.length);
-    if (key != NULL) {
-        memcpy(body + length, key, key_length);
-    }
+    plait_copy(body + length, (const uint8_t *)offer, offer_length);
     size_t taken = plait_record_fill(&operation->session->records, payload, 0, body + length, room);
 
     if (taken == 0 && room > 0) {
         plait_operation_abort(operation, PLAIT_ERR_INVALID);
         return SIZE_MAX;
     }
-    plait_record_end(operation->session, body, length + key_length + taken, PLAIT_RECORD_MESSAGE,
+    plait_record_end(operation->session, body, length + offer_length + taken, PLAIT_RECORD_MESSAGE,
                      flags, (unsigned)header.length);
     plait_order_note_record(operation->session);
     operation->flags |= PLAIT_OPERATION_BEGUN;
@@ -178,12 +176,13 @@ bool plait_send_fragments(plait_operation_t *operation, unsigned flags, plait_by
 
 static void announce(plait_operation_t *operation, unsigned flags, plait_bytes_t header)
 {
-    uint8_t key[PLAIT_UCT_KEY_SIZE];
+    size_t room =
+        PLAIT_MAX_FRAME - sizeof(plait_frame_t) - sizeof(plait_wire_message_t) - header.length;
+    plait_wire_readable_t offer;
 
     plait_exchange_new_id(operation);
-    flags |= PLAIT_MESSAGE_RENDEZVOUS | plait_transfer_offer(operation, key);
-    number_first(operation, flags, header, &operation->buffer, 0,
-                 (flags & PLAIT_MESSAGE_READABLE) != 0 ? key : NULL);
+    flags |= PLAIT_MESSAGE_RENDEZVOUS | plait_transfer_offer(operation, &offer, room);
+    number_first(operation, flags, header, &operation->buffer, 0, &offer);
 }
 
 /* A synchronous message that takes several records could be answered before its last. */
@@ -250,18 +249,28 @@ static size_t eager_reach(const plait_session_t *session)
     return plait_transfer_is_confined(session) ? PLAIT_EAGER_REACH : 0;
 }
 
-/* Whether a tagged message goes eagerly whatever the limit says. It never waits or asks for that.
- */
+/* It has had to wait in the queue, or an earlier one is still waiting for the peer. */
+static bool is_in_stream(const plait_operation_t *operation)
+{
+    return (operation->flags & PLAIT_OPERATION_POSTING) == 0 ||
+           !plait_stage_is_empty(operation->session, PLAIT_STAGE_AWAITING);
+}
+
+/* Whether a tagged message goes eagerly although it is over the limit. It never waits or asks for
+ * that. One in a stream does better as a rendezvous, if its receiver can map it. */
 static bool has_eager_chance(const plait_operation_t *operation)
 {
     size_t length = operation->buffer.length;
+    plait_wire_readable_t offer;
 
-    return operation->type == &plait_tag_send_type &&
+    return length > operation->session->ep->config->eager_limit &&
+           operation->type == &plait_tag_send_type &&
            operation->buffer.layout == PLAIT_LAYOUT_BYTES &&
            (operation->flags & (PLAIT_OP_SYNC | PLAIT_OP_RENDEZVOUS)) == 0 &&
            length <= eager_reach(operation->session) &&
            plait_credit_is_open(&proto_of(operation->session)->credit[PLAIT_ACCOUNT_TAG],
-                                plait_credit_cost(length) + PLAIT_CREDIT_ALLOWANCE);
+                                plait_credit_cost(length) + PLAIT_CREDIT_ALLOWANCE) &&
+           !(is_in_stream(operation) && plait_view_offer(operation, &offer));
 }
 
 static PLAIT_APART bool start_if_admitted(plait_operation_t *operation)
@@ -524,10 +533,15 @@ static PLAIT_HOT plait_status_t am_send(plait_ep_t *ep, uint16_t id, const void 
                                         size_t header_length, const void *data, size_t length,
                                         const plait_op_params_t *params, plait_op_t *op)
 {
-    return plait_likely((header != NULL || header_length == 0) &&
-                        plait_short_send(ep, PLAIT_RECORD_AM, id,
-                                         (plait_bytes_t){header, header_length}, data, length,
-                                         params, op))
+    /* Compiled twice, since many have no header. */
+    bool sent = header_length == 0
+                    ? plait_short_send(ep, PLAIT_RECORD_AM, id, (plait_bytes_t){0}, data, length,
+                                       params, op)
+                    : header != NULL && plait_short_send(ep, PLAIT_RECORD_AM, id,
+                                                         (plait_bytes_t){header, header_length},
+                                                         data, length, params, op);
+
+    return plait_likely(sent)
                ? PLAIT_OK
                : send_active(ep, id, header, header_length, data, length, params, op);
 }

@@ -73,6 +73,7 @@ void plait_session_on_ended(plait_session_t *session)
     plait_proto_end_inflow(session);
     plait_order_end(session);
     plait_loans_cleanup(session);
+    plait_views_cleanup(session);
     plait_credit_revoke(session);
     if (PLAIT_DEBUG) {
         check(session);

@@ -8,6 +8,7 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/budget.cc \
 	test/gtest/api/bursts.cc \
 	test/gtest/api/cancel.cc \
+	test/gtest/api/cold.cc \
 	test/gtest/api/conventions.cc \
 	test/gtest/api/costs.cc \
 	test/gtest/api/eagerness.cc \
@@ -29,7 +30,8 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/streams.cc \
 	test/gtest/api/tags.cc \
 	test/gtest/api/threads.cc \
-	test/gtest/api/unreported.cc
+	test/gtest/api/unreported.cc \
+	test/gtest/api/views.cc
 test_gtest_api_test_CPPFLAGS = $(SUITE_FLAGS)
 test_gtest_api_test_LDFLAGS = $(SUITE_LINK)
 test_gtest_api_test_LDADD = $(SUITE_LIBS)

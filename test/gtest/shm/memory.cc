@@ -236,6 +236,19 @@ TEST(shm_region, a_late_store_misses_the_next_region_at_that_address)
     EXPECT_FALSE(attach(old, page));
 }
 
+TEST(shm_region, a_view_does_not_keep_the_pages_of_a_released_region)
+{
+    memory_ptr region = allocate(page);
+    memory_ptr view = attach(key(region.get()), page);
+    unsigned char resident = 0;
+
+    bytes(region)[0] = 'x';
+    ASSERT_EQ('x', bytes(view)[0]);
+    region.reset();
+    ASSERT_EQ(0, mincore(view->address, page, &resident));
+    EXPECT_EQ(0, resident & 1);
+}
+
 TEST(shm_region, a_view_without_the_right_cannot_be_made_writable)
 {
     memory_ptr region = allocate(page);

@@ -149,6 +149,7 @@ struct Network {
     std::deque<Iface> ifaces;
     std::deque<Port> ports;
     std::deque<Memory> memories;
+    void *next_pages = nullptr; /* what the ring transport allocates next, in place of new ones */
     std::deque<Fabric> fabrics;
     std::deque<Registration> registrations;
     uint64_t moved = 0; /* by work */

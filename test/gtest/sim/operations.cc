@@ -188,6 +188,14 @@ Op &new_op(Kind kind, Node &node, Side *side, size_t length)
         const Plenty plenty;
         const plait_region_params_t cover{sizeof(cover), op.buffer.data(), length};
         plait_region_map(node.context, &cover, &op.cover);
+    } else if (network.rings && kind <= Kind::AM_SEND && length > 8000 && dice.one_in(2)) {
+        const Plenty plenty;
+        plait_region_params_t cover{sizeof(cover), nullptr, length};
+        cover.allocate = true;
+        world.starting = &node;
+        network.next_pages = op.buffer.data();
+        plait_region_map(node.context, &cover, &op.cover);
+        network.next_pages = nullptr;
     }
     op.params.size = sizeof(op.params);
     op.params.user = &op;

@@ -2,6 +2,7 @@
 #include "network.h"
 
 #include <cstring>
+#include <utility>
 
 namespace sim
 {
@@ -32,6 +33,7 @@ struct Ring : Lane {
     bool has_room() const override { return room() >= wanted; }
     /* As with shared memory, only a failure or an armed doorbell shows on the descriptor. */
     bool ready() const override { return (iface->armed || failure != PLAIT_OK) && Lane::ready(); }
+    void read_batch();
     void read_input() override;
     void shut(bool gently) override;
     void reset() override { fail(PLAIT_ERR_RESET); }
@@ -54,10 +56,36 @@ void Ring::release()
     }
 }
 
+/* The frames are copies, which are gone afterwards. */
+void Ring::read_batch()
+{
+    Ring &source = far();
+    const auto first = source.frames.begin() + ptrdiff_t(source.consumed);
+    const size_t count =
+        1 + dice.below(std::min<size_t>(source.frames.size() - source.consumed, 32));
+    std::vector<Bytes> copies(first, first + ptrdiff_t(count));
+    std::vector<plait_uct_frame_t> batch(count);
+
+    std::transform(copies.begin(), copies.end(), batch.begin(), [](const Bytes &copy) {
+        return plait_uct_frame_t{copy.data(), copy.size()};
+    });
+    SIM_TRACE("%s lane %u delivers %zu frames", process->name.c_str(), id, count);
+    const unsigned taken = iface->host->deliver_frames(this, batch.data(), unsigned(count));
+
+    deaf = taken < count;
+    source.consumed += taken;
+    for (Bytes &copy : copies) {
+        explicit_bzero(copy.data(), copy.size());
+    }
+}
+
 void Ring::read_input()
 {
     Ring &source = far();
-    while (has_input()) {
+    if (has_input() && dice.one_in(2)) {
+        read_batch();
+    }
+    while (!deaf && has_input()) {
         const Bytes &frame = source.frames[source.consumed];
         if (!deliver(frame.data(), frame.size())) {
             break;
@@ -244,8 +272,9 @@ plait_status_t allocate(void * /*fixed*/, size_t length, plait_uct_memory_t **re
 {
     Memory &memory = add_memory(nullptr, length);
     memory.owner = world.starting;
-    memory.pages.resize(length);
-    memory.address = memory.pages.data();
+    memory.pages.resize(network.next_pages != nullptr ? 0 : length);
+    memory.address =
+        memory.pages.empty() ? std::exchange(network.next_pages, nullptr) : memory.pages.data();
     *result = &memory;
     return PLAIT_OK;
 }
@@ -254,7 +283,7 @@ plait_status_t attach(const uint8_t *key, size_t length, bool /*writable*/,
                       plait_uct_memory_t **result)
 {
     Memory &original = find_memory(key);
-    if (original.alive == 0 || original.owner->killed || original.pages.size() != length ||
+    if (original.alive == 0 || original.owner->killed || original.length != length ||
         dice.one_in(6)) {
         return PLAIT_ERR_ACCESS;
     }

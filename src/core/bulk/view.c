@@ -1,0 +1,146 @@
+/* A message whose buffer is in a region that Plait allocated, and whose sink is on the same host.
+ * The sink maps that region and copies by itself: once, and with no system call.
+ *
+ * A copy counts if afterwards the region is still live, and its owner has taken no such message
+ * back since it offered this one. In any doubt the sink asks for the data, as if it could not read.
+ */
+#include "base/minmax.h"
+#include "core/bulk/bulk.h"
+
+#define VIEWS 16 /* regions that a session keeps mapped */
+
+typedef struct view {
+    uint64_t region;
+    uint64_t noted;             /* zero while the entry is free */
+    plait_uct_memory_t *memory; /* NULL until it is first read */
+    bool refused;
+    plait_wire_view_t way;
+} view_t;
+
+typedef struct plait_views {
+    uint64_t notes;
+    plait_presence_t *presence; /* the peer's, which has the operations that mapped all these */
+    view_t items[VIEWS];
+} plait_views_t;
+
+bool plait_view_offer(const plait_operation_t *operation, plait_wire_readable_t *offer)
+{
+    const plait_buffer_t *buffer = &operation->buffer;
+
+    return buffer->layout == PLAIT_LAYOUT_BYTES &&
+           plait_region_locate(
+               operation->worker->context, operation->session->records.carrier->iface->component,
+               (plait_bytes_t){buffer->bytes, buffer->length}, &offer->place, &offer->view);
+}
+
+static view_t *find(plait_views_t *views, uint64_t region)
+{
+    for (unsigned i = 0; views != NULL && i < VIEWS; i++) {
+        if (views->items[i].region == region && views->items[i].noted != 0) {
+            return &views->items[i];
+        }
+    }
+    return NULL;
+}
+
+static bool is_live(const view_t *view)
+{
+    return __atomic_load_n(view->memory->live, __ATOMIC_ACQUIRE) != 0;
+}
+
+static void drop(const plait_views_t *views, view_t *view)
+{
+    if (view->memory != NULL) {
+        views->presence->ops->detach(view->memory);
+    }
+    *view = (view_t){0};
+}
+
+/* Drops the views of regions that have gone, and if need be the one that was named longest ago. */
+static view_t *make_room(plait_views_t *views)
+{
+    view_t *oldest = views->items;
+
+    for (view_t *view = views->items; view < views->items + VIEWS; view++) {
+        if (view->memory != NULL && !is_live(view)) {
+            drop(views, view);
+        }
+        oldest = view->noted < oldest->noted ? view : oldest;
+    }
+    drop(views, oldest);
+    return oldest;
+}
+
+void plait_views_note(plait_session_t *session, const plait_wire_readable_t *offer)
+{
+    plait_views_t *views = bulk_of(session)->views;
+    uint64_t region = offer->place.region;
+
+    if (views == NULL && (views = bulk_of(session)->views = calloc(1, sizeof *views)) == NULL) {
+        return;
+    }
+    view_t *view = find(views, region);
+
+    if (view == NULL) {
+        view = make_room(views);
+        view->region = region;
+        view->way = offer->view;
+    }
+    view->noted = ++views->notes;
+}
+
+void plait_views_cleanup(plait_session_t *session)
+{
+    plait_views_t *views = bulk_of(session)->views;
+
+    if (views == NULL) {
+        return;
+    }
+    for (unsigned i = 0; i < VIEWS; i++) {
+        drop(views, &views->items[i]);
+    }
+    if (views->presence != NULL) {
+        plait_presence_put(views->presence);
+    }
+    free(views);
+    bulk_of(session)->views = NULL;
+}
+
+static bool map(plait_session_t *session, view_t *view, const plait_uct_ops_t *ops)
+{
+    plait_views_t *views = bulk_of(session)->views;
+
+    if (ops->attach == NULL) {
+        return false;
+    }
+    if (views->presence == NULL) {
+        views->presence = plait_presence_get(session->worker->context, ops,
+                                             session->ep->peer->context, view->way.presence);
+    }
+    view->refused =
+        views->presence == NULL || views->presence->ops->attach(view->way.key, view->way.length,
+                                                                false, &view->memory) != PLAIT_OK;
+    return !view->refused;
+}
+
+bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, plait_range_t range)
+{
+    plait_views_t *views = bulk_of(operation->session)->views;
+    plait_wire_place_t place;
+
+    memcpy(&place, ((const plait_message_sink_t *)operation)->key, sizeof place);
+    view_t *view = find(views, place.region);
+
+    if (view == NULL || view->refused || range.end > plait_excess(view->way.length, place.offset) ||
+        (view->memory == NULL && !map(operation->session, view, lane->ops)) || !is_live(view)) {
+        return false;
+    }
+    plait_status_t status =
+        plait_buffer_write(&operation->buffer, range.start,
+                           (const uint8_t *)view->memory->address + place.offset + range.start,
+                           range.end - range.start);
+
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return status == PLAIT_OK && is_live(view) &&
+           plait_presence_withdrawals(views->presence->memory) == place.withdrawals;
+}
