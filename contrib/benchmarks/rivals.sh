@@ -92,8 +92,8 @@ section_sweep() {
 }
 
 rewritten_round() {
-    ucp_pair "$1" lat:8 bw:{8,4096,65536,1048576}
-    sed -En 's/^(lat|bw):/tag_&/p' "$output/pair.log" | record_rates "$1"
+    ucp_pair "$1" lat:8 bw:{8,4096,65536,1048576} bw_{unchanged,allocated}:{65536,1048576}
+    sed -En 's/^(lat|bw)[_a-z]*:/tag_&/p' "$output/pair.log" | record_rates "$1"
 }
 
 section_rewritten() {

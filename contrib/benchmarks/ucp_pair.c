@@ -1,8 +1,10 @@
 /* What ucx_perftest leaves out, for whichever libucp.so.0 is loaded: the time to start and to
  * connect, and tagged messages that the sender writes anew and the receiver reads to the end.
  *
- * `ucp_pair CPU CPU [lat:SIZE | bw:SIZE]...` prints "name value" lines: microseconds for `start`
- * and `connect`, and messages a second for the others. Sizes are multiples of 8. */
+ * `ucp_pair CPU CPU [CASE:SIZE]...` prints "name value" lines: microseconds for `start` and
+ * `connect`, and messages a second for the others. Sizes are multiples of 8. The cases are `lat`
+ * and `bw`; `bw_allocated`, in memory that the library allocates; and `bw_unchanged`, which sends
+ * one buffer untouched, as ucx_perftest does, but from ordinary memory. */
 #include <sched.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -31,6 +33,7 @@ typedef struct side {
     size_t size; /* of a message */
     size_t slots;
     uint64_t *buffers;
+    ucp_mem_h region; /* if the library has allocated them */
     ucs_status_ptr_t requests[MOST_SLOTS];
 } side_t;
 
@@ -162,15 +165,55 @@ static void stream(side_t *side, uint64_t count)
     ping_pong(side, 2);
 }
 
-static void use_size(side_t *side, size_t size)
+static void stream_unchanged(side_t *side, uint64_t count)
+{
+    for (uint64_t i = 0; i < count + MOST_SLOTS; i++) {
+        ucs_status_ptr_t *request = &side->requests[i % MOST_SLOTS];
+
+        finish(side, i % MOST_SLOTS);
+        if (i < count) {
+            *request = side->leads
+                           ? ucp_tag_send_nbx(side->ep, side->buffers, side->size, TAG, &defaults)
+                           : ucp_tag_recv_nbx(side->worker, side->buffers, side->size, TAG,
+                                              ~(ucp_tag_t)0, &defaults);
+        }
+    }
+    ping_pong(side, 2);
+}
+
+static void free_buffers(side_t *side)
+{
+    if (side->region != NULL) {
+        ucp_mem_unmap(side->context, side->region);
+    } else {
+        free(side->buffers);
+    }
+    side->region = NULL;
+}
+
+static uint64_t *allocate(side_t *side, size_t length)
+{
+    const ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                       UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                         .length = length,
+                                         .flags = UCP_MEM_MAP_ALLOCATE};
+    ucp_mem_attr_t attributes = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+
+    require(ucp_mem_map(side->context, &params, &side->region) == UCS_OK &&
+                ucp_mem_query(side->region, &attributes) == UCS_OK,
+            "ucp_mem_map");
+    return attributes.address;
+}
+
+static void use_size(side_t *side, size_t size, bool allocated)
 {
     require(size > 0 && size % sizeof(uint64_t) == 0, "reading a size");
     side->size = size;
     for (side->slots = MOST_SLOTS; side->slots > 2 && side->slots * size > MOST_IN_FLIGHT;) {
         side->slots /= 2;
     }
-    free(side->buffers);
-    side->buffers = malloc(side->slots * size);
+    free_buffers(side);
+    side->buffers = allocated ? allocate(side, side->slots * size) : malloc(side->slots * size);
     require(side->buffers != NULL, "malloc");
     memset(side->buffers, 1, side->slots * size);
 }
@@ -213,7 +256,7 @@ static double measure_connect(side_t *side)
     size_t length = 0;
 
     require(ucp_worker_get_address(side->worker, &ours, &length) == UCS_OK, "getting the address");
-    use_size(side, sizeof(uint64_t));
+    use_size(side, sizeof(uint64_t), false);
     swap_notes(side, ours, length, theirs, sizeof theirs);
     double start = now();
 
@@ -253,7 +296,7 @@ int main(int argc, char **argv)
     int status = 0;
 
     if (argc < 3) {
-        fprintf(stderr, "usage: ucp_pair CPU CPU [lat:SIZE | bw:SIZE]...\n");
+        fprintf(stderr, "usage: ucp_pair CPU CPU [CASE:SIZE]...\n");
         return 2;
     }
     split(&side, argv + 1);
@@ -261,12 +304,15 @@ int main(int argc, char **argv)
     report(&side, "connect", measure_connect(&side));
     for (int i = 3; i < argc; i++) {
         const char *colon = strchr(argv[i], ':');
+        batch_t batch = strstr(argv[i], "unchanged") != NULL ? stream_unchanged : stream;
 
-        use_size(&side, colon != NULL ? strtoul(colon + 1, NULL, 10) : 0);
-        report(&side, argv[i], measure_rate(&side, argv[i][0] == 'l' ? ping_pong : stream));
+        use_size(&side, colon != NULL ? strtoul(colon + 1, NULL, 10) : 0,
+                 strstr(argv[i], "allocated") != NULL);
+        report(&side, argv[i], measure_rate(&side, argv[i][0] == 'l' ? ping_pong : batch));
     }
     agree(&side, 0);
     ucp_worker_destroy(side.worker);
+    free_buffers(&side);
     ucp_cleanup(side.context);
     return side.leads && (wait(&status) < 0 || status != 0);
 }
