@@ -16,13 +16,15 @@ typedef struct plait_presence_page {
     uint64_t withdrawals;
 } plait_presence_page_t;
 
-/* Another context's, shared by all keys to its regions. */
+/* Another context's, shared by all keys to its regions and all views of them. */
 typedef struct plait_presence {
+    /* Readable. */
+    const plait_uct_ops_t *ops;
+    plait_uct_memory_t *memory;
+    /* Private. */
     plait_entry_t entry;
     plait_context_t *context;
     unsigned refs;
-    const plait_uct_ops_t *ops;
-    plait_uct_memory_t *memory;
     uint8_t key[PLAIT_UCT_KEY_SIZE];
 } plait_presence_t;
 

@@ -286,8 +286,9 @@ static inline size_t gap_after(const shm_writer_t *writer, size_t length, size_t
     if (length < GAP_AFTER) {
         return is_streaming(writer) ? 0 : GAP;
     }
-    return (is_streaming(writer) && !is_worth_claiming(writer, length) ? 0 : GAP) +
-           (lines % 2 == 0 ? SHM_LINE : 0);
+    size_t gap = is_streaming(writer) && !is_worth_claiming(writer, length) ? 0 : GAP;
+
+    return lines % 2 == 0 ? gap + SHM_LINE : gap;
 }
 
 /* Notes the extent of the reserved frame, and finds the end of the room if that is in doubt. */
