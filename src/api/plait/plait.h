@@ -868,7 +868,10 @@ typedef struct plait_rkey_info {
     uint64_t address; /* the region's start, in the peer's address space */
     size_t length;
     uint32_t access;
-    void *pointer; /* that start mapped here until the key is destroyed, or NULL if it cannot be */
+    /* That start, mapped here until the key is destroyed, or NULL if it cannot be. It may read
+     * zeros once the owner has unmapped the region, given it a new key, or destroyed its context.
+     */
+    void *pointer;
 } plait_rkey_info_t;
 
 /* Describes the region behind the key, without asking the peer. */

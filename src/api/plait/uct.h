@@ -141,6 +141,9 @@ typedef struct plait_uct_memory {
      * process lives. It may also change sooner, and then only `attach` can tell. */
     const uint32_t *pulse;
     uint32_t steady;
+    /* Set by the core, on allocated memory that peers may keep attached though they have done with
+     * it. `release` and `replace` then free its pages under them. */
+    bool lingers;
 } plait_uct_memory_t;
 
 typedef struct plait_uct_frame {

@@ -76,20 +76,22 @@ static void land(plait_lane_t *lane, plait_operation_t *operation, size_t offset
     plait_transfer_landed(operation, offset, length);
 }
 
-static void read_by_view(plait_operation_t *operation, plait_range_t back)
+/* On false the operation has no view any more. */
+static bool read_by_view(plait_operation_t *operation, plait_range_t back)
 {
     plait_lane_t *lane = operation->session->records.carrier;
 
-    if (lane != NULL && plait_view_read(operation, lane, back)) {
-        land(lane, operation, back.start, back.end - back.start);
-    } else {
-        plait_transfer_pull_all(operation);
+    if (lane == NULL || !plait_view_read(operation, lane, back)) {
+        bulk_of(operation)->viewed = false;
+        return false;
     }
+    land(lane, operation, back.start, back.end - back.start);
+    return true;
 }
 
 static void read_by_lane(plait_operation_t *operation, plait_range_t back)
 {
-    plait_lane_t *lane = plait_reading_lane(operation->session);
+    plait_lane_t *lane = bulk_of(operation)->keyed ? plait_reading_lane(operation->session) : NULL;
     plait_status_t status = lane != NULL ? PLAIT_OK : PLAIT_ERR_UNSUPPORTED;
 
     for (size_t at = back.start; status == PLAIT_OK && at < back.end;) {
@@ -123,7 +125,9 @@ static size_t read_back(plait_operation_t *operation, bool asked_too, size_t mos
     plait_range_t back = back_of(operation, asked_too);
 
     back.start = plait_max(back.start, plait_excess(back.end, most));
-    (bulk_of(operation)->viewed ? read_by_view : read_by_lane)(operation, back);
+    if (!bulk_of(operation)->viewed || !read_by_view(operation, back)) {
+        read_by_lane(operation, back);
+    }
     return back.end - back.start;
 }
 

@@ -126,16 +126,33 @@ static bool bounce(plait_operation_t *operation, size_t total)
     return operation->owned != NULL;
 }
 
+/* Returns whether the sink has a way to read its source by itself. */
+static bool prepare_reading(plait_operation_t *operation, unsigned flags, const uint8_t *offer)
+{
+    plait_message_sink_t *sink = sink_of(operation);
+    plait_transfer_t *transfer = &sink->transfer;
+
+    transfer->keyed = (flags & PLAIT_MESSAGE_READABLE) != 0 && !transfer->packed &&
+                      plait_reading_lane(operation->session) != NULL;
+    transfer->viewed =
+        (flags & PLAIT_MESSAGE_IN_REGION) != 0 && !transfer->packed && !transfer->bounced;
+    if (transfer->keyed) {
+        memcpy(sink->key, offer, sizeof sink->key);
+    }
+    if (transfer->viewed) {
+        memcpy(&sink->place, offer + offsetof(plait_wire_readable_t, place), sizeof sink->place);
+    }
+    return transfer->keyed || transfer->viewed;
+}
+
 void plait_transfer_receive(plait_operation_t *operation, size_t length, unsigned flags,
                             const uint8_t *key)
 {
-    plait_session_t *session = operation->session;
     size_t total = plait_min(length, operation->buffer.length);
     bool packed = (flags & PLAIT_MESSAGE_PACKED) != 0;
     bool readable = (flags & PLAIT_MESSAGE_READABLE) != 0 && !packed;
 
     plait_transfer_prepare(operation)->packed = packed;
-    bulk_of(operation)->viewed = (flags & PLAIT_MESSAGE_IN_REGION) != 0;
     if (operation->buffer.layout == PLAIT_LAYOUT_CODEC && !packed && total > 0 &&
         !bounce(operation, total)) {
         plait_transfer_refuse(operation, PLAIT_ERR_NO_MEMORY, PLAIT_ERR_WITHDRAWN);
@@ -146,12 +163,11 @@ void plait_transfer_receive(plait_operation_t *operation, size_t length, unsigne
         complete(operation);
     } else if (readable && (flags & PLAIT_MESSAGE_BY_DEVICE) != 0) {
         plait_rdma_receive(operation, key);
-    } else if (!readable || (!bulk_of(operation)->viewed && plait_reading_lane(session) == NULL)) {
-        plait_transfer_pull_all(operation);
-    } else {
-        memcpy(sink_of(operation)->key, key, sizeof sink_of(operation)->key);
+    } else if (prepare_reading(operation, flags, key)) {
         plait_operation_move(operation, PLAIT_STAGE_READING);
-        plait_session_wake(session);
+        plait_session_wake(operation->session);
+    } else {
+        plait_transfer_pull_all(operation);
     }
 }
 

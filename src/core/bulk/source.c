@@ -44,30 +44,31 @@ unsigned plait_transfer_offer(plait_operation_t *operation, plait_wire_readable_
                               size_t room)
 {
     plait_message_source_t *source = (plait_message_source_t *)operation;
+    plait_transfer_t *transfer = &source->transfer;
     const plait_iface_t *iface = operation->session->records.carrier->iface;
     const plait_uct_ops_t *ops = &iface->component->ops;
     const plait_buffer_t *buffer = &operation->buffer;
 
     plait_transfer_source(operation, false);
-    source->chunked = 0;
-    if (buffer->length >= LEAST_EXPOSED && room >= sizeof *offer &&
-        plait_view_offer(operation, offer)) {
-        source->transfer.viewed = true;
-        return PLAIT_MESSAGE_READABLE | PLAIT_MESSAGE_IN_REGION;
-    }
     if (ops->expose == NULL) {
         return plait_rdma_offer(operation, offer->key)
                    ? PLAIT_MESSAGE_READABLE | PLAIT_MESSAGE_BY_DEVICE
                    : 0;
     }
-    if (buffer->layout != PLAIT_LAYOUT_BYTES || buffer->length < LEAST_EXPOSED ||
-        ops->expose(iface->uct, buffer->bytes, buffer->length, &source->memory) != PLAIT_OK) {
+    if (buffer->layout != PLAIT_LAYOUT_BYTES || buffer->length < LEAST_EXPOSED) {
         return 0;
     }
-    source->transfer.exposed = true;
-    source->transfer.exposer = (uint8_t)plait_iface_index(iface);
-    memcpy(offer->key, source->memory->key, PLAIT_UCT_KEY_SIZE);
-    return PLAIT_MESSAGE_READABLE;
+    transfer->viewed = room >= sizeof *offer && plait_view_offer(operation, offer);
+    transfer->exposed =
+        ops->expose(iface->uct, buffer->bytes, buffer->length, &source->memory) == PLAIT_OK;
+    transfer->exposer = (uint8_t)plait_iface_index(iface);
+    source->chunked = 0;
+    memset(offer->key, 0, sizeof offer->key);
+    if (transfer->exposed) {
+        memcpy(offer->key, source->memory->key, sizeof offer->key);
+    }
+    return (transfer->exposed ? PLAIT_MESSAGE_READABLE : 0U) |
+           (transfer->viewed ? PLAIT_MESSAGE_IN_REGION : 0U);
 }
 
 bool plait_transfer_on_pull(plait_session_t *session, const plait_frame_t *frame,

@@ -25,6 +25,7 @@ typedef struct plait_transfer {
     bool source : 1;         /* it answers PULL */
     bool supplied : 1;       /* and has done so, or has pushed */
     bool viewed : 1;         /* a message whose sink can map it; see view.c */
+    bool keyed : 1;          /* a sink that has a key to its source's memory */
     bool packed;             /* a sink of DATA records */
     bool bounced;            /* a sink that unpacks `owned` at the end */
     bool copied;             /* its sink has given up reading it by itself */
@@ -43,8 +44,13 @@ typedef struct plait_message_source {
 typedef struct plait_message_sink {
     plait_transfer_t transfer;
     uint8_t key[PLAIT_UCT_KEY_SIZE]; /* to its source's memory */
-    const plait_codec_t *codec;      /* these two while it is bounced */
-    void *state;
+    union {
+        plait_wire_place_t place; /* while it is viewed */
+        struct {                  /* while it is bounced */
+            const plait_codec_t *codec;
+            void *state;
+        };
+    };
 } plait_message_sink_t;
 
 /* The target's end of a put or get. Its buffer is in a region, which may be unmapped at any time.
@@ -140,8 +146,9 @@ unsigned plait_transfer_offer(plait_operation_t *operation, plait_wire_readable_
 /* view.c: whether the sink of this send could map its buffer. If so, fills in the offer. */
 bool plait_view_offer(const plait_operation_t *operation, plait_wire_readable_t *offer);
 
-/* Keeps what such an offer says of its region, so that a message need keep only the key. */
-void plait_views_note(plait_session_t *session, const plait_wire_readable_t *offer);
+/* Keeps the view in the offer of message `id`, so that the message need keep only what is before
+ * it. */
+void plait_views_note(plait_session_t *session, uint64_t id, const plait_wire_readable_t *offer);
 void plait_views_cleanup(plait_session_t *session);
 
 /* expose.c: call once the record that announces a put is numbered. */
@@ -150,7 +157,8 @@ void plait_transfer_announced(plait_operation_t *operation);
 /* sink.c: as the sink of its whole buffer. Unless `ask`, the source starts unasked. */
 void plait_transfer_sink(plait_operation_t *operation, bool ask);
 
-/* Likewise a plait_message_sink_t, for a MESSAGE of `length` bytes with these flags. */
+/* Likewise a plait_message_sink_t, for a MESSAGE of `length` bytes with these flags, and what it
+ * has kept of its offer. */
 void plait_transfer_receive(plait_operation_t *operation, size_t length, unsigned flags,
                             const uint8_t *key);
 

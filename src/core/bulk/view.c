@@ -2,23 +2,30 @@
  * The sink maps that region and copies by itself: once, and with no system call.
  *
  * A copy counts if afterwards the region is still live, and its owner has taken no such message
- * back since it offered this one. In any doubt the sink asks for the data, as if it could not read.
+ * back since it offered this one. In any doubt the sink gets the data as it would from any other
+ * memory.
  */
 #include "base/minmax.h"
 #include "core/bulk/bulk.h"
 
-#define VIEWS 16 /* regions that a session keeps mapped */
+#define VIEWS 32 /* regions that a session keeps mapped */
+
+/* Mapping costs several copies. So many offers pass before a live view gives way to another, or one
+ * that could not be mapped is tried again. */
+#define PATIENCE 256
 
 typedef struct view {
     uint64_t region;
-    uint64_t noted;             /* zero while the entry is free */
+    uint64_t noted; /* zero while the entry is free */
+    uint64_t since; /* the first message that `way` is true for; later ones have higher ids */
+    uint64_t refused_until;
     plait_uct_memory_t *memory; /* NULL until it is first read */
-    bool refused;
     plait_wire_view_t way;
 } view_t;
 
 typedef struct plait_views {
     uint64_t notes;
+    uint64_t kept_until;
     plait_presence_t *presence; /* the peer's, which has the operations that mapped all these */
     view_t items[VIEWS];
 } plait_views_t;
@@ -56,7 +63,8 @@ static void drop(const plait_views_t *views, view_t *view)
     *view = (view_t){0};
 }
 
-/* Drops the views of regions that have gone, and if need be the one that was named longest ago. */
+/* Drops the views of regions that have gone, and now and then the one that was named longest ago.
+ * Returns a free entry, or NULL. */
 static view_t *make_room(plait_views_t *views)
 {
     view_t *oldest = views->items;
@@ -67,26 +75,39 @@ static view_t *make_room(plait_views_t *views)
         }
         oldest = view->noted < oldest->noted ? view : oldest;
     }
+    if (oldest->memory != NULL) {
+        if (views->notes < views->kept_until) {
+            return NULL;
+        }
+        views->kept_until = views->notes + PATIENCE;
+    }
     drop(views, oldest);
     return oldest;
 }
 
-void plait_views_note(plait_session_t *session, const plait_wire_readable_t *offer)
+void plait_views_note(plait_session_t *session, uint64_t id, const plait_wire_readable_t *offer)
 {
     plait_views_t *views = bulk_of(session)->views;
     uint64_t region = offer->place.region;
+    uint64_t withdrawals = offer->view.withdrawals;
 
     if (views == NULL && (views = bulk_of(session)->views = calloc(1, sizeof *views)) == NULL) {
         return;
     }
     view_t *view = find(views, region);
 
-    if (view == NULL) {
-        view = make_room(views);
-        view->region = region;
-        view->way = offer->view;
+    views->notes++;
+    if (view == NULL && (view = make_room(views)) != NULL) {
+        *view = (view_t){.region = region, .since = id, .way = offer->view};
     }
-    view->noted = ++views->notes;
+    if (view == NULL) {
+        return;
+    }
+    view->noted = views->notes;
+    if (view->way.withdrawals != withdrawals) {
+        view->way.withdrawals = withdrawals;
+        view->since = id;
+    }
 }
 
 void plait_views_cleanup(plait_session_t *session)
@@ -110,29 +131,30 @@ static bool map(plait_session_t *session, view_t *view, const plait_uct_ops_t *o
 {
     plait_views_t *views = bulk_of(session)->views;
 
-    if (ops->attach == NULL) {
+    if (ops->attach == NULL || views->notes < view->refused_until) {
         return false;
     }
     if (views->presence == NULL) {
         views->presence = plait_presence_get(session->worker->context, ops,
                                              session->ep->peer->context, view->way.presence);
     }
-    view->refused =
-        views->presence == NULL || views->presence->ops->attach(view->way.key, view->way.length,
-                                                                false, &view->memory) != PLAIT_OK;
-    return !view->refused;
+    if (views->presence == NULL || views->presence->ops->attach(view->way.key, view->way.length,
+                                                                false, &view->memory) != PLAIT_OK) {
+        view->refused_until = views->notes + PATIENCE;
+        return false;
+    }
+    return true;
 }
 
 bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, plait_range_t range)
 {
     plait_views_t *views = bulk_of(operation->session)->views;
-    plait_wire_place_t place;
-
-    memcpy(&place, ((const plait_message_sink_t *)operation)->key, sizeof place);
+    const plait_wire_place_t place = ((const plait_message_sink_t *)operation)->place;
     view_t *view = find(views, place.region);
 
-    if (view == NULL || view->refused || range.end > plait_excess(view->way.length, place.offset) ||
-        (view->memory == NULL && !map(operation->session, view, lane->ops)) || !is_live(view)) {
+    if (view == NULL || operation->id < view->since ||
+        range.end > plait_excess(view->way.length, place.offset) ||
+        (view->memory == NULL && !map(operation->session, view, lane->ops))) {
         return false;
     }
     plait_status_t status =
@@ -141,6 +163,10 @@ bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, pla
                            range.end - range.start);
 
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    return status == PLAIT_OK && is_live(view) &&
-           plait_presence_withdrawals(views->presence->memory) == place.withdrawals;
+    if (!is_live(view)) {
+        drop(views, view);
+        return false;
+    }
+    return status == PLAIT_OK &&
+           plait_presence_withdrawals(views->presence->memory) == view->way.withdrawals;
 }

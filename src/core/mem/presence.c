@@ -83,6 +83,10 @@ plait_presence_t *plait_presence_get(plait_context_t *context, const plait_uct_o
     plait_presence_t *presence = entry != NULL ? plait_container_of(entry, plait_presence_t, entry)
                                                : attach(context, ops, owner, key);
 
+    /* Anyone can claim the owner's id. */
+    if (presence != NULL && memcmp(presence->key, key, sizeof presence->key) != 0) {
+        presence = NULL;
+    }
     if (presence != NULL) {
         presence->refs++;
     }

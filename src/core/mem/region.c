@@ -426,9 +426,10 @@ bool plait_region_locate(plait_context_t *context, const plait_uct_component_t *
     if (region == NULL) {
         return false;
     }
-    *place = (plait_wire_place_t){.region = region->facts.key.region,
-                                  .offset = (uintptr_t)bytes.data - region->facts.address,
-                                  .withdrawals = plait_presence_withdrawals(presence)};
+    __atomic_store_n(&region->shared->lingers, true, __ATOMIC_RELAXED);
+    *place = (plait_wire_place_t){region->facts.key.region,
+                                  (uintptr_t)bytes.data - region->facts.address};
+    view->withdrawals = plait_presence_withdrawals(presence);
     view->length = region->facts.length;
     memcpy(view->key, region->shared->key, sizeof view->key);
     memcpy(view->presence, presence->key, sizeof view->presence);

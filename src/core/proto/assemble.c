@@ -139,9 +139,10 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
 {
     const plait_wire_message_t *head = plait_bytes_take(&body, sizeof *head);
     size_t offer_length = plait_readable_length(frame->flags);
-    /* The arrival keeps the key behind its header. */
+    /* The arrival keeps the key and the place behind its header. */
     plait_bytes_t header = {plait_bytes_take(&body, frame->aux + offer_length),
-                            frame->aux + plait_min(offer_length, PLAIT_UCT_KEY_SIZE)};
+                            frame->aux +
+                                plait_min(offer_length, offsetof(plait_wire_readable_t, view))};
     plait_wire_message_t first = head != NULL ? *head : (plait_wire_message_t){0};
 
     if (head == NULL || header.data == NULL || !is_well_formed(session, &first, frame)) {
@@ -151,7 +152,8 @@ bool plait_message_on_first(plait_session_t *session, const plait_frame_t *frame
         return true;
     }
     if (offer_length == sizeof(plait_wire_readable_t)) {
-        plait_views_note(session, (const plait_wire_readable_t *)(header.data + frame->aux));
+        plait_views_note(session, first.id,
+                         (const plait_wire_readable_t *)(header.data + frame->aux));
     }
     bool tagged = (frame->flags & PLAIT_MESSAGE_KIND) == PLAIT_MESSAGE_TAG;
     bool eager = (frame->flags & PLAIT_MESSAGE_RENDEZVOUS) == 0;

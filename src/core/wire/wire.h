@@ -168,14 +168,11 @@ _Static_assert(sizeof(plait_wire_exposed_t) == PLAIT_UCT_KEY_SIZE, "it takes the
 typedef struct PLAIT_WIRE plait_wire_place {
     uint64_t region;
     uint64_t offset;
-    uint64_t withdrawals; /* the count in its sender's presence, while the message is on offer */
-    uint64_t zero[2];
 } plait_wire_place_t;
-
-_Static_assert(sizeof(plait_wire_place_t) == PLAIT_UCT_KEY_SIZE, "it takes the place of a key");
 
 /* How to map that region. */
 typedef struct PLAIT_WIRE plait_wire_view {
+    uint64_t withdrawals; /* the count in the sender's presence, while the message is on offer */
     uint64_t length;
     uint8_t key[PLAIT_UCT_KEY_SIZE];
     uint8_t presence[PLAIT_UCT_KEY_SIZE];
@@ -183,10 +180,8 @@ typedef struct PLAIT_WIRE plait_wire_view {
 
 /* What follows a MESSAGE's header, so that its sink can read it. */
 typedef struct PLAIT_WIRE plait_wire_readable {
-    union PLAIT_WIRE {
-        uint8_t key[PLAIT_UCT_KEY_SIZE];
-        plait_wire_place_t place;
-    };
+    uint8_t key[PLAIT_UCT_KEY_SIZE];
+    plait_wire_place_t place;
     plait_wire_view_t view;
 } plait_wire_readable_t;
 
@@ -240,17 +235,16 @@ enum { /* flags of MESSAGE */
     PLAIT_MESSAGE_RENDEZVOUS = 1 << 3,
     PLAIT_MESSAGE_READABLE = 1 << 4,  /* a key to read it with follows the header */
     PLAIT_MESSAGE_BY_DEVICE = 1 << 5, /* that is a plait_wire_exposed_t, not a local transport's */
-    PLAIT_MESSAGE_IN_REGION = 1 << 6  /* or a plait_wire_place_t, and a plait_wire_view_t follows */
+    PLAIT_MESSAGE_IN_REGION = 1 << 6  /* a place and a view follow the key, or the room for one */
 };
 
 /* How much of a plait_wire_readable_t goes with these flags. */
 static inline size_t plait_readable_length(unsigned flags)
 {
-    if ((flags & PLAIT_MESSAGE_READABLE) == 0) {
-        return 0;
+    if ((flags & PLAIT_MESSAGE_IN_REGION) != 0) {
+        return sizeof(plait_wire_readable_t);
     }
-    return (flags & PLAIT_MESSAGE_IN_REGION) != 0 ? sizeof(plait_wire_readable_t)
-                                                  : PLAIT_UCT_KEY_SIZE;
+    return (flags & PLAIT_MESSAGE_READABLE) != 0 ? PLAIT_UCT_KEY_SIZE : 0;
 }
 
 enum {

@@ -68,10 +68,11 @@ static void region_free(region_t *region)
     if (region->header != NULL) {
         munmap(region->header, page_size());
     }
-    /* A peer that still maps the file would keep all its pages. */
-    if (region->fd >= 0) {
+    if (region->base.lingers) {
         fallocate(region->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)page_size(),
                   (off_t)region->mapped);
+    }
+    if (region->fd >= 0) {
         close(region->fd);
     }
     free(region);

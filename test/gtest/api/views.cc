@@ -1,9 +1,11 @@
 /* Long messages from allocated regions, which a receiver on the same host maps and copies itself.
  *
- * process_vm_readv is off throughout. So only a mapping can bring a paused sender's data. */
+ * process_vm_readv is off in most. So only a mapping can bring a paused sender's data. */
 #include "shapes.h"
 
 #include <fstream>
+#include <sys/uio.h>
+#include <unistd.h>
 
 namespace
 {
@@ -26,9 +28,11 @@ class views : public PairTest
 protected:
     void SetUp() override
     {
-        configure({"PLAIT_SHM_CROSS_READ=n"});
+        configure(settings());
         warm_up();
     }
+
+    virtual Settings settings() const { return {"PLAIT_SHM_CROSS_READ=n"}; }
 
     Region filled_region(uint32_t access = 0)
     {
@@ -57,6 +61,37 @@ protected:
         EXPECT_BYTES(data, received);
         initiator().resume();
         finish(send);
+    }
+
+    /* Word of what the sender does next then has to wait for its progress. */
+    void fill_the_ring()
+    {
+        while (plait_tag_send(to_target().raw(), data.data(), 8, 1, nullptr, nullptr) == PLAIT_OK) {
+        }
+    }
+
+    /* Leaves a message from each of so many regions waiting, under its number. */
+    Ops announce_from_many(std::vector<Region> &regions, unsigned count)
+    {
+        Ops sends;
+
+        for (unsigned i = 0; i < count; i++) {
+            if (i == regions.size()) {
+                regions.push_back(initiator().allocate(data.size()));
+                fill(regions.back(), uint8_t(i + 1));
+            }
+            sends.push_back(to_target().send(regions[i], i));
+        }
+        finish(to_target().flush());
+        return sends;
+    }
+
+    void receive_from_many(unsigned first, unsigned end)
+    {
+        for (unsigned i = first; i < end; i++) {
+            finish(target().recv(received, i));
+            EXPECT_TRUE(all_are(received, uint8_t(i + 1))) << i;
+        }
     }
 
     /* Gives the receiver every chance to read, and then lets the sender help. */
@@ -108,14 +143,46 @@ TEST_P(views, what_is_stored_after_a_cancel_is_never_delivered)
     pass(region);
     const Op send = announce(region);
 
-    /* With the ring full, word of the cancel has to wait for the sender. */
-    while (plait_tag_send(to_target().raw(), data.data(), 8, 1, nullptr, nullptr) == PLAIT_OK) {
-    }
+    fill_the_ring();
     send.cancel();
     fill(region, 0x55);
 
     EXPECT_EQ(PLAIT_ERR_WITHDRAWN, outcome_with_help(target().recv(received)));
     EXPECT_EQ(PLAIT_ERR_CANCELED, wait(send));
+}
+
+TEST_P(views, nor_is_what_is_stored_after_a_forced_close_or_the_end_of_a_worker)
+{
+    const Region region = filled_region();
+
+    pass(region);
+    const Op send = announce(region);
+    const Op receive = target().recv(received);
+
+    fill_the_ring();
+    if (path().by_cm()) {
+        EXPECT_EQ(PLAIT_OK, to_target().close(PLAIT_OP_FORCE).posted());
+        fill(region, 0x55);
+        EXPECT_LT(outcome_with_help(receive), PLAIT_OK);
+    } else {
+        initiator().destroy_worker();
+        fill(region, 0x55);
+        EXPECT_LT(wait(receive), PLAIT_OK);
+    }
+}
+
+TEST_P(views, a_later_offer_does_not_vouch_for_one_from_before_a_cancel)
+{
+    const Region region = filled_region();
+    const Op first = to_target().send(region, 1);
+    const Op other = to_target().send(region, 2);
+
+    other.cancel();
+    pass(region);
+    initiator().pause();
+    EXPECT_EQ(PLAIT_OK, outcome_with_help(target().recv(received, 1)));
+    finish(first);
+    EXPECT_EQ(PLAIT_ERR_CANCELED, wait(other));
 }
 
 TEST_P(views, a_cancel_only_makes_other_messages_take_the_ring)
@@ -162,25 +229,27 @@ TEST_P(views, a_region_that_peers_may_not_read_is_not_mapped)
     }
 }
 
-TEST_P(views, messages_from_more_regions_than_stay_mapped_all_arrive)
+TEST_P(views, regions_that_are_mapped_stay_so_when_a_sender_goes_round_more)
 {
     std::vector<Region> regions;
-    Ops sends;
+    Ops sends = announce_from_many(regions, 32);
 
-    for (unsigned i = 0; i < 40; i++) {
-        regions.push_back(initiator().allocate(data.size()));
-        fill(regions.back(), uint8_t(i + 1));
-        sends.push_back(to_target().send(regions.back(), i));
-    }
-    finish(to_target().flush());
+    initiator().pause();
+    receive_from_many(0, 32);
+    initiator().resume();
+    finish(sends);
+
+    /* The first newcomer takes the place of the first region, and the others go without. */
+    sends = announce_from_many(regions, 40);
     const size_t before = mapped_regions();
 
-    for (unsigned i = 0; i < regions.size(); i++) {
-        finish(target().recv(received, i));
-        EXPECT_TRUE(all_are(received, uint8_t(i + 1))) << i;
-    }
+    initiator().pause();
+    receive_from_many(1, 33);
+    initiator().resume();
+    receive_from_many(33, 40);
+    receive_from_many(0, 1);
     finish(sends);
-    EXPECT_LE(mapped_regions(), before + 2 * (16 + 1));
+    EXPECT_EQ(before + 2, mapped_regions());
 }
 
 TEST_P(views, a_receiver_lets_go_of_regions_that_have_gone_and_of_all_when_it_ends)
@@ -219,4 +288,73 @@ TEST_P(views, an_active_message_arrives_with_any_length_of_header)
         initiator().resume();
         finish(send);
     }
+}
+
+TEST_P(views, a_header_that_leaves_no_room_for_the_view_goes_without)
+{
+    auto params = sized<plait_worker_params_t>();
+    const Bytes header = pattern(PLAIT_MAX_LONG_HEADER);
+    const Region region = filled_region();
+    plait_worker_t *workers[2] = {};
+    auto info = sized<plait_worker_info_t>();
+    auto to = sized<plait_ep_params_t>();
+    plait_message_t *kept = nullptr;
+
+    params.max_header = PLAIT_MAX_LONG_HEADER;
+    for (plait_worker_t *&worker : workers) {
+        must(plait_worker_create(initiator().context(), &params, &worker));
+        enrol(worker);
+    }
+    must(plait_am_set_handler(
+        workers[1], 1,
+        [](plait_message_t *message, void *place) {
+            *static_cast<plait_message_t **>(place) = plait_message_keep(message);
+        },
+        static_cast<void *>(&kept)));
+    must(plait_worker_query(workers[1], &info));
+    to.address = info.address;
+    to.address_length = info.address_length;
+    {
+        const Endpoint sender(workers[0], to);
+        const Op send = sender.am_send(1, header, region);
+        const Op receive(
+            workers[1], received, {}, [&](const plait_op_params_t *given, plait_op_t *op) {
+                until([&] { return kept != nullptr; });
+                EXPECT_BYTES(header, Buffer(kept->header, kept->header_length));
+                return plait_message_recv(kept, received.data(), received.size(), given, op);
+            });
+
+        finish(receive);
+        finish(send);
+        finish(sender.close());
+    }
+    EXPECT_BYTES(data, received);
+    for (plait_worker_t *worker : workers) {
+        withdraw(worker);
+        plait_worker_destroy(worker);
+    }
+}
+
+class views_and_reads : public views
+{
+protected:
+    Settings settings() const override { return {}; }
+};
+RUN_OVER(views_and_reads, paths_named({"shm_wireup"}));
+
+TEST_P(views_and_reads, a_message_that_has_lost_its_view_is_read_like_any_other)
+{
+    const iovec byte{received.data(), 1};
+
+    if (process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) != 1) {
+        GTEST_SKIP() << "process_vm_readv is forbidden here";
+    }
+    std::vector<Region> regions;
+    const Ops sends = announce_from_many(regions, 40);
+
+    must(plait_region_rekey(regions.back().raw()));
+    initiator().pause();
+    receive_from_many(0, 40);
+    initiator().resume();
+    finish(sends);
 }

@@ -107,7 +107,7 @@ INSTANTIATE_TEST_SUITE_P(
         wire::frame(wire::message, 1, wire::number(7) + wire::number(UINT64_MAX) + wire::number(0)),
         /* a rendezvous in a region, with its place and no way to map that */
         wire::frame(wire::message, 1,
-                    wire::number(7) + wire::number(9) + wire::number(3) + Bytes(40), 0x58),
+                    wire::number(7) + wire::number(9) + wire::number(3) + Bytes(56), 0x58),
         wire::frame(wire::atomic, 1, Bytes(32) + Bytes(17) + wire::number(3, 1)),
         wire::frame(wire::expose, 1, Bytes(16), 0, 1), /* without the key that it counts */
         wire::frame(wire::was_read, 1, Bytes(7)),

@@ -236,17 +236,21 @@ TEST(shm_region, a_late_store_misses_the_next_region_at_that_address)
     EXPECT_FALSE(attach(old, page));
 }
 
-TEST(shm_region, a_view_does_not_keep_the_pages_of_a_released_region)
+TEST(shm_region, a_view_keeps_the_pages_of_a_released_region_unless_it_may_linger)
 {
-    memory_ptr region = allocate(page);
-    memory_ptr view = attach(key(region.get()), page);
-    unsigned char resident = 0;
+    for (const bool lingers : {false, true}) {
+        memory_ptr region = allocate(page);
+        memory_ptr view = attach(key(region.get()), page);
+        unsigned char resident = 0;
 
-    bytes(region)[0] = 'x';
-    ASSERT_EQ('x', bytes(view)[0]);
-    region.reset();
-    ASSERT_EQ(0, mincore(view->address, page, &resident));
-    EXPECT_EQ(0, resident & 1);
+        bytes(region)[0] = 'x';
+        ASSERT_EQ('x', bytes(view)[0]);
+        region->lingers = lingers;
+        region.reset();
+        ASSERT_EQ(0, mincore(view->address, page, &resident));
+        EXPECT_EQ(!lingers, resident & 1);
+        EXPECT_EQ(lingers ? 0 : 'x', bytes(view)[0]);
+    }
 }
 
 TEST(shm_region, a_view_without_the_right_cannot_be_made_writable)

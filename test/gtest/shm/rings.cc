@@ -189,7 +189,7 @@ static unsigned length_after_streams(host &writer, plait_lane &out, host &reader
     std::vector<std::string> sent;
     unsigned taken = 0;
 
-    for (unsigned round = 0; round < 12; round++) {
+    for (unsigned round = 0; round < 12 && !testing::Test::HasFailure(); round++) {
         for (taken = 0; out.send(pattern(20, unsigned(sent.size()))); taken++) {
             sent.push_back(pattern(20, unsigned(sent.size())));
         }
