@@ -50,6 +50,29 @@ TEST_P(gpu_memory, tagged_messages_go_from_and_to_a_gpu)
     }
 }
 
+/* On shm, a paused sender leaves the receiver to copy out of its region, from the back. */
+TEST_P(gpu_memory, a_message_from_an_allocated_region_reaches_a_gpu)
+{
+    const Bytes sent = pattern(2 * MiB + 777);
+    const Region region = initiator().allocate(sent.size());
+    const DeviceMemory sink(sent.size());
+
+    copy(sent, region);
+    warm_up();
+    const Op send = to_target().send(region);
+
+    finish(to_target().flush());
+    if (path().transport == "shm") {
+        initiator().pause();
+    }
+    finish(target().recv(sink));
+    EXPECT_BYTES(sent, sink.content());
+    if (path().transport == "shm") {
+        initiator().resume();
+    }
+    finish(send);
+}
+
 /* Each buffer is new to Plait in the first round, and known in the second. */
 TEST_P(gpu_memory, a_copy_that_has_returned_is_over_before_a_post_touches_its_bytes)
 {
