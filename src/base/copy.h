@@ -161,8 +161,7 @@ static inline void plait_prefetch_run(const uint8_t *run, size_t length, size_t 
     }
 }
 
-/* Copies whole lines, and with each of the last ones asks for a line of the piece that comes next.
- */
+/* Copies whole lines, and with each of the last asks for a line of the next piece. */
 static inline void plait_copy_woven(uint8_t *to, const uint8_t *from, size_t length,
                                     struct iovec next, bool streams)
 {

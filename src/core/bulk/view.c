@@ -2,9 +2,7 @@
  * The sink maps that region and copies by itself: once, and with no system call.
  *
  * A copy counts if afterwards the region is still live, and its owner has taken no such message
- * back since it offered this one. In any doubt the sink gets the data as it would from any other
- * memory.
- */
+ * back since it offered this one. Otherwise the data moves as it would from any other memory. */
 #include "base/minmax.h"
 #include "core/bulk/bulk.h"
 

@@ -198,7 +198,7 @@ struct iovec plait_buffer_piece(plait_buffer_t *buffer, size_t offset, size_t le
 static inline bool plait_buffer_is_cold(const plait_buffer_t *buffer)
 {
     return buffer->layout == PLAIT_LAYOUT_IOV && buffer->gpu == NULL &&
-           buffer->length >= PLAIT_COLD_BYTES;
+           buffer->length >= PLAIT_COLD_BYTES && buffer->iov[0].iov_len < buffer->length;
 }
 
 /* Has the pages of scattered pieces looked up many at once, where a copy would wait for each. Call

@@ -1,6 +1,5 @@
 /* Copying to and from a list whose pieces are in no cache. The processor cannot guess where the
- * next piece lies, so left alone it waits for each one's page table, and then for its first lines.
- */
+ * next lies, so left alone it waits for each one's page table, and then for its first lines. */
 #include "base/minmax.h"
 #include "core/mem/buffer.h"
 

@@ -261,8 +261,7 @@ static void claim_room(const shm_writer_t *writer, size_t length)
     }
 }
 
-/* Short frames follow each other sooner than a line comes, so a stream of them claims for several.
- */
+/* Short frames follow each other sooner than a line comes, so a stream claims for several. */
 static inline void claim_ahead(shm_writer_t *writer)
 {
     uint32_t at = writer->claimed > writer->end ? writer->claimed : writer->end;
