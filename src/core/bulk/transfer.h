@@ -138,8 +138,7 @@ bool plait_exchange_on_done(plait_session_t *session, const plait_frame_t *frame
 /* source.c: as a source, which waits for PULL unless `push`. */
 void plait_transfer_source(plait_operation_t *operation, bool push);
 
-/* Likewise a plait_message_source_t. Returns flags for its MESSAGE, which has `room` for the offer.
- */
+/* Likewise a plait_message_source_t. Returns flags for its MESSAGE, which has `room` left. */
 unsigned plait_transfer_offer(plait_operation_t *operation, plait_wire_readable_t *offer,
                               size_t room);
 

@@ -82,8 +82,7 @@ static PLAIT_HOT plait_operation_t *plait_short_match(const plait_list_t *posted
 }
 
 /* Executes frames while each is the next record, and a TAG for such a receive. Returns how many of
- * the `count`, which is not zero. The ring's writer can change a frame, so each word is read once.
- */
+ * the `count`, which is not zero. The ring's writer can change a frame, so words are read once. */
 static PLAIT_HOT size_t plait_short_receive(const plait_lane_t *lane,
                                             const plait_uct_frame_t *frames, size_t count)
 {

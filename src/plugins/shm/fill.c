@@ -27,8 +27,7 @@ static inline void fetch_next(const struct iovec *iov, unsigned index, unsigned 
     plait_prefetch_run(next.iov_base, next.iov_len, PLAIT_COPY_NEXT);
 }
 
-/* Pieces that are in a cache go faster by a string copy, and others by one that fetches as it goes.
- */
+/* Pieces in a cache go faster by a string copy, and others by one that fetches as it goes. */
 static void copy_plainly(uint8_t *to, const struct iovec *iov, unsigned count)
 {
     bool cold = count > 0 && iov[count - 1].iov_len == 0;
