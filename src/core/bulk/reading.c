@@ -24,6 +24,13 @@ enum {
     WAYS
 };
 
+typedef struct plait_reading_turn turn_t;
+
+static turn_t *turn_of(plait_reading_t *reading)
+{
+    return &reading->turns[reading->viewing];
+}
+
 static const uint8_t *key_of(const plait_operation_t *operation)
 {
     return ((const plait_message_sink_t *)operation)->key;
@@ -72,7 +79,7 @@ static plait_range_t back_of(const plait_operation_t *operation, bool asked_too)
 static void land(plait_lane_t *lane, plait_operation_t *operation, size_t offset, size_t length)
 {
     lane->counters->bytes_received += length;
-    plait_bulk_busy(operation->session)->reading.turn_bytes += length;
+    turn_of(&plait_bulk_busy(operation->session)->reading)->bytes += length;
     plait_transfer_landed(operation, offset, length);
 }
 
@@ -194,7 +201,7 @@ static void read_unasked(plait_session_t *session, plait_operation_t *operation)
 static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uint64_t now)
 {
     plait_reading_t *reading = &plait_bulk_busy(session)->reading;
-    unsigned way = plait_contest_way(&reading->way, WAYS);
+    unsigned way = plait_contest_way(&turn_of(reading)->way, WAYS);
     plait_operation_t *unasked = ask_ahead(session, way == ALONE ? 0 : LEAD);
 
     if (reading->fed > 0 || reading->starved_since == 0) {
@@ -223,22 +230,22 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
 /* A turn costs the time in which there was something to take in. A rival's ends once it loses. */
 static void keep_time(plait_reading_t *reading, bool idle)
 {
-    bool is_rival = plait_contest_way(&reading->way, WAYS) != reading->way.leader;
+    turn_t *turn = turn_of(reading);
+    bool is_rival = plait_contest_way(&turn->way, WAYS) != turn->way.leader;
 
-    reading->turn_bytes += reading->fed;
+    turn->bytes += reading->fed;
     reading->fed = 0;
-    if (!idle && !is_rival && reading->turn_bytes < TURN) {
+    if (!idle && !is_rival && turn->bytes < TURN) {
         return;
     }
     uint64_t now = plait_clock();
 
-    reading->turn_ns += now - reading->timed_to;
+    turn->ns += now - reading->timed_to;
     reading->timed_to = idle ? 0 : now;
-    if (reading->turn_bytes >= TURN ||
-        (is_rival && reading->turn_bytes > 0 &&
-         reading->turn_ns * 1000 / TURN > reading->way.leader_cost)) {
-        plait_contest_score(&reading->way, WAYS, reading->turn_ns * 1000 / reading->turn_bytes);
-        reading->turn_ns = reading->turn_bytes = 0;
+    if (turn->bytes >= TURN ||
+        (is_rival && turn->bytes > 0 && turn->ns * 1000 / TURN > turn->way.leader_cost)) {
+        plait_contest_score(&turn->way, WAYS, turn->ns * 1000 / turn->bytes);
+        turn->ns = turn->bytes = 0;
     }
 }
 
@@ -268,6 +275,11 @@ static size_t move(plait_operation_t *oldest, plait_lane_t *lane, plait_turn_t *
 
     (void)lane;
     turn->budget = 0;
+    if (reading->viewing != bulk_of(oldest)->viewed && reading->timed_to != 0) {
+        turn_of(reading)->ns += now - reading->timed_to;
+        reading->timed_to = now;
+    }
+    reading->viewing = bulk_of(oldest)->viewed;
     reading->timed_to = reading->timed_to != 0 ? reading->timed_to : now;
     return take_in(turn->session, oldest, now);
 }

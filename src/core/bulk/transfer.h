@@ -81,9 +81,13 @@ typedef struct plait_reading {
     uint64_t starved_since;
     uint64_t starved_round;
     uint64_t timed_to; /* zero while there is nothing to take in */
-    uint64_t turn_ns;
-    size_t turn_bytes;
-    plait_contest_t way;
+    bool viewing;      /* that is a message which is viewed */
+    /* For each value of that, since a view is several times as fast as a read across processes. */
+    struct plait_reading_turn {
+        uint64_t ns;
+        size_t bytes;
+        plait_contest_t way;
+    } turns[2];
 } plait_reading_t;
 
 typedef struct plait_bulk_busy {
