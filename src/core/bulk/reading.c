@@ -7,7 +7,11 @@
  *
  * Reading alone is faster still where the sink's cache has the buffer from an earlier message, or
  * the sender is slow to answer. Waiting for the sender is, where a read takes several times as long
- * as a copy. So the sink keeps timing all three ways. */
+ * as a copy. So the sink keeps timing all three ways.
+ *
+ * A read through a view is quick, but its sender pays later, when it writes that buffer again and
+ * must take each line back. So for views the time includes the waits between messages, and a rival
+ * has a turn to show that before the one that counts. */
 #include "base/minmax.h"
 #include "core/bulk/bulk.h"
 
@@ -16,6 +20,8 @@
 #define STRIDE ((size_t)512 << 10)  /* of one read alone */
 #define TURN ((size_t)4 << 20)      /* of the contest: enough for the lead to matter little */
 #define PATIENCE_NS (50 * PLAIT_US) /* before what was asked for is read too */
+#define VIEW_PATIENCE_NS (500 * PLAIT_US)
+#define SLOWEST_WRITE 4 /* bytes a nanosecond: a longer wait is not spent on writing a message */
 
 enum {
     WAITING,
@@ -202,6 +208,7 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
 {
     plait_reading_t *reading = &plait_bulk_busy(session)->reading;
     unsigned way = plait_contest_way(&turn_of(reading)->way, WAYS);
+    uint64_t patience = reading->viewing ? VIEW_PATIENCE_NS : PATIENCE_NS;
     plait_operation_t *unasked = ask_ahead(session, way == ALONE ? 0 : LEAD);
 
     if (reading->fed > 0 || reading->starved_since == 0) {
@@ -219,11 +226,11 @@ static unsigned take_in(plait_session_t *session, plait_operation_t *oldest, uin
         reading->starved_round = session->worker->round;
         return 1;
     }
-    if (now - reading->starved_since >= PATIENCE_NS) {
+    if (now - reading->starved_since >= patience) {
         read_alone(oldest, true);
         return 1;
     }
-    plait_schedule_again(session, reading->starved_since + PATIENCE_NS);
+    plait_schedule_again(session, reading->starved_since + patience);
     return 0;
 }
 
@@ -242,9 +249,16 @@ static void keep_time(plait_reading_t *reading, bool idle)
 
     turn->ns += now - reading->timed_to;
     reading->timed_to = idle ? 0 : now;
-    if (turn->bytes >= TURN ||
-        (is_rival && turn->bytes > 0 && turn->ns * 1000 / TURN > turn->way.leader_cost)) {
-        plait_contest_score(&turn->way, WAYS, turn->ns * 1000 / turn->bytes);
+    reading->idle_since = now;
+    bool warming = is_rival && reading->viewing && !turn->warm;
+    bool has_lost = is_rival && turn->bytes > 0 &&
+                    turn->ns * 1000 / TURN > turn->way.leader_cost * (warming ? 2 : 1);
+
+    if (turn->bytes >= TURN || has_lost) {
+        turn->warm = warming && !has_lost;
+        if (!turn->warm) {
+            plait_contest_score(&turn->way, WAYS, turn->ns * 1000 / turn->bytes);
+        }
         turn->ns = turn->bytes = 0;
     }
 }
@@ -280,6 +294,10 @@ static size_t move(plait_operation_t *oldest, plait_lane_t *lane, plait_turn_t *
         reading->timed_to = now;
     }
     reading->viewing = bulk_of(oldest)->viewed;
+    if (reading->viewing && reading->timed_to == 0) {
+        turn_of(reading)->ns +=
+            plait_min(now - reading->idle_since, bulk_of(oldest)->total / SLOWEST_WRITE);
+    }
     reading->timed_to = reading->timed_to != 0 ? reading->timed_to : now;
     return take_in(turn->session, oldest, now);
 }

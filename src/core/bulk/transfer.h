@@ -80,12 +80,14 @@ typedef struct plait_reading {
     size_t fed; /* bytes that have come through the lane since it was last served */
     uint64_t starved_since;
     uint64_t starved_round;
+    uint64_t idle_since;
     uint64_t timed_to; /* zero while there is nothing to take in */
     bool viewing;      /* that is a message which is viewed */
     /* For each value of that, since a view is several times as fast as a read across processes. */
     struct plait_reading_turn {
         uint64_t ns;
         size_t bytes;
+        bool warm; /* the rival has had a turn that did not count */
         plait_contest_t way;
     } turns[2];
 } plait_reading_t;

@@ -358,3 +358,27 @@ TEST_P(views_and_reads, a_message_that_has_lost_its_view_is_read_like_any_other)
     initiator().resume();
     finish(sends);
 }
+
+/* Enough of each sort for every way of taking them in to have its turn, whichever wins. */
+TEST_P(views_and_reads, a_stream_from_regions_and_ordinary_memory_arrives_whole)
+{
+    const Region region = filled_region();
+    const size_t length = data.size() - 64;
+    std::vector<Bytes> rooms(4, Bytes(length));
+    Random random(1);
+
+    for (size_t round = 0; round < 60; round++) {
+        Ops operations;
+
+        for (size_t i = 0; i < rooms.size(); i++) {
+            const Buffer source = random.one_in(3) ? Buffer(data) : Buffer(region);
+
+            operations.push_back(target().recv(rooms[i]));
+            operations.push_back(to_target().send(source.part(round + i, length)));
+        }
+        finish(operations);
+        for (size_t i = 0; i < rooms.size(); i++) {
+            ASSERT_BYTES(Buffer(data).part(round + i, length), rooms[i]);
+        }
+    }
+}
