@@ -116,12 +116,13 @@ section_setup() {
 # NetPIPE steps by a half or a third, and reports the best of three trials, as Mibit/s.
 netpipe_round() {
     local range least most repeats
-    for range in 1:3072:1500 3072:98304:200 98304:4194304:8; do
+    for range in 1:3072:1500 4096:98304:200 131072:4194304:8; do
         IFS=: read -r least most repeats <<<"$range"
         [ "$tls" = shm ] || repeats=$((repeats / 8 + 2))
-        mpich "$1" 2 "user:$cpus" NPmpich2 -p 0 -l "$least" -u "$most" -n "$repeats" -o "$output/netpipe"
-        # A later range starts one size early, which pays for the first touch of each library's pages.
-        awk 'NR > 1 || $1 == 1 { printf "lat:%d %f\n", $1, $2 * 2^17 / $1 }' "$output/netpipe" | record_rates "$1"
+        # The sizes from half the least pay for the first touch of each library's pages.
+        mpich "$1" 2 "user:$cpus" NPmpich2 -p 0 -l $(((least + 1) / 2)) -u "$most" -n "$repeats" -o "$output/netpipe"
+        awk -v least="$least" '$1 >= least { printf "lat:%d %f\n", $1, $2 * 2^17 / $1 }' "$output/netpipe" |
+            record_rates "$1"
     done
 }
 

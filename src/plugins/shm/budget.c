@@ -31,6 +31,11 @@ static bool take_pages(uint8_t *start, size_t length)
     return madvise(start, length, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
 }
 
+static int64_t added_cells(const shm_lane_t *lane)
+{
+    return lane->writer.mask >= SHM_CELLS ? ADDED_CELLS : 0;
+}
+
 static void narrow(shm_lane_t *lane)
 {
     lane->iface->budget += lane->writer.capacity - SHM_NARROW;
@@ -42,7 +47,7 @@ static void narrow(shm_lane_t *lane)
 void shm_return_budget(shm_lane_t *lane)
 {
     narrow(lane);
-    lane->iface->budget += lane->writer.mask >= SHM_CELLS ? ADDED_CELLS : 0;
+    lane->iface->budget += added_cells(lane);
 }
 
 bool shm_add_cells(shm_lane_t *lane)
@@ -92,13 +97,14 @@ static void reclaim(const shm_lane_t *needy)
     }
 }
 
-/* A lane leaves at least a quarter as much as it holds, so stopped peers cannot take everything.
- * One of many leaves as much. */
+/* A lane leaves at least half as much as its area holds, so stopped peers cannot take everything.
+ * One of many leaves as much. Added cells do not keep an area from its last step. */
 static bool can_double(const shm_lane_t *lane)
 {
-    int64_t more = lane->writer.capacity;
+    int64_t needed = (lane->iface->count > FEW_LANES ? 3 : 2) * (int64_t)lane->writer.capacity;
 
-    return lane->iface->budget - more >= (lane->iface->count > FEW_LANES ? 2 * more : more / 2);
+    return lane->iface->budget >=
+           needed - (lane->writer.capacity >= SHM_WIDE / 2 ? added_cells(lane) : 0);
 }
 
 bool shm_widen(shm_lane_t *lane, size_t least)
