@@ -93,7 +93,7 @@ static PLAIT_APART bool replenish(plait_session_t *session, plait_account_t acco
     plait_budget_t *budget = &proto_of(session->worker)->budget;
     plait_credit_t *credit = &proto_of(session)->credit[account];
     uint64_t needed = want_of(session, account) != NULL ? want_of(session, account)->needed : 0;
-    bool due = (credit->unused < credit->window / 2 || needed > 0) && session->status == PLAIT_OK &&
+    bool due = (plait_credit_spare(credit) < 0 || needed > 0) && session->status == PLAIT_OK &&
                !session->peer_closed;
     uint64_t more = due ? top_up(session, account, needed) : 0;
 
@@ -122,7 +122,7 @@ PLAIT_HOT bool plait_credit_use(plait_session_t *session, plait_account_t accoun
         session->worker->stat.head->held += plait_credit_cost(length);
     }
     /* The charge may stay high until then: that errs on the safe side. */
-    if (credit->unused < credit->window / 2) {
+    if (plait_credit_spare(credit) < 0) {
         replenish(session, account);
     }
     return true;

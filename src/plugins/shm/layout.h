@@ -48,8 +48,8 @@ typedef struct shm_side {
 
 /* Index 0 belongs to the side that dialled. */
 typedef struct shm_segment {
-    /* Padding, not alignment: mmap promises only this system's page size. */
     shm_side_t sides[2];
+    /* Padding, not alignment: mmap promises only this system's page size. */
     uint8_t gap[SHM_LARGEST_PAGE - 2 * sizeof(shm_side_t)];
     shm_cell_t cells[2][SHM_MOST_CELLS];
     uint8_t data[2][SHM_WIDE];
