@@ -115,21 +115,13 @@ protected:
             peer_, [&] { return !load_->step() && condition(); }, caller);
     }
 
-    /* The tools that break a rail are not under test, and can fail or hang in a guest that is under
-     * load. They are safe to repeat, and what they say goes into the test's output. */
+    /* What the command says goes into the test's output, and not into the log. */
     void run(const std::string &command, Caller caller = Caller())
     {
-        int status = -1;
+        const std::unique_ptr<Child> child = launch("exec 2>&1; " + command);
 
-        for (unsigned tries = 0; tries < 3 && status != 0; tries++) {
-            const std::unique_ptr<Child> child =
-                launch("exec 2>&1; timeout -v -k 2 " + std::to_string(25 << tries) + " sh -c '" +
-                       command + "'");
-
-            run_until([&] { return child->has_news(); }, caller);
-            copy(child->hear(), buffer_of(status));
-        }
-        EXPECT_EQ(0, status) << command;
+        run_until([&] { return child->has_news(); }, caller);
+        EXPECT_BYTES(buffer_of(0), child->hear()) << command;
     }
 
     /* Goes on until more rounds have ended than were in flight. */
