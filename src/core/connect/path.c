@@ -353,6 +353,17 @@ void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_statu
     path->next_try = plait_max(path->tried_at + back_off(session, path), plait_clock() + PLAIT_MS);
 }
 
+void plait_path_note_dial(plait_path_t *path, uint64_t now)
+{
+    const plait_lane_t *dial = path->dial;
+
+    if (dial != NULL && dial->state == PLAIT_LANE_GREETING && connect_of(dial)->silent_since != 0 &&
+        now >= connect_of(dial)->silent_since + PLAIT_WATCH_NS &&
+        (path->verdict == PLAIT_OK || path->verdict == PLAIT_ERR_TIMED_OUT)) {
+        set_verdict(path, PLAIT_ERR_TIMED_OUT, PLAIT_STUCK_HANDSHAKE);
+    }
+}
+
 static bool is_route_of(const plait_path_t *path, const plait_lane_t *lane)
 {
     if (path->iface == NULL || path->slot != connect_of(lane)->slot) {

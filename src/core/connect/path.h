@@ -95,6 +95,10 @@ void plait_path_dial(plait_session_t *session, plait_path_t *path, uint64_t now)
 void plait_path_failed(plait_session_t *session, plait_path_t *path, plait_status_t why,
                        const char *reason);
 
+/* The path's dial is about to be cut short. A stuck handshake says more than no answer does. */
+void plait_path_note_dial(plait_path_t *path, uint64_t now);
+#define PLAIT_STUCK_HANDSHAKE "it went silent in the handshake; compare the MTUs on the way"
+
 /* A lane has finished its handshake; a live lane is gone. */
 void plait_paths_confirm(plait_session_t *session, const plait_lane_t *lane);
 void plait_paths_lost(plait_session_t *session, plait_lane_t *lane, plait_status_t why);

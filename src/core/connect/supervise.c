@@ -123,7 +123,7 @@ static void check_handshake(look_t *look, plait_lane_t *lane)
     uint64_t timeout = look->session->worker->settings->peer_timeout_ns;
 
     /* A proxy does not keep up a connection for the dead this long, so the last outage is over. */
-    if (late == 0 && is_due(look, plait_sum(lane->since, timeout))) {
+    if (connect_of(lane)->silent_since == 0 && is_due(look, plait_sum(lane->since, timeout))) {
         connect_of(look->session)->paths->silence = 0;
         connect_of(look->session)->paths->last_chance = false;
         if (connect_of(lane)->path != NULL) {
@@ -132,8 +132,7 @@ static void check_handshake(look_t *look, plait_lane_t *lane)
         }
     }
     if (late > HANDSHAKE_NS) {
-        plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT,
-                        "it went silent in the handshake; compare the MTUs on the way");
+        plait_lane_fail(lane, PLAIT_ERR_TIMED_OUT, PLAIT_STUCK_HANDSHAKE);
     } else if (connect_of(lane)->path != NULL && lane->uct->domain != NULL &&
                connect_of(lane)->silent_since != 0) {
         look->dialling++; /* the peer's kernel has answered, which says nothing about its NIC */
@@ -201,6 +200,7 @@ static void give_last_chance(look_t *look)
         plait_path_t *path = &paths->items[i];
 
         if (path->dial != NULL) {
+            plait_path_note_dial(path, look->now);
             plait_lane_close(path->dial, false);
         }
         plait_path_dial(look->session, path, look->now);

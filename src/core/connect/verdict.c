@@ -135,14 +135,16 @@ static plait_status_t blame(const plait_paths_t *paths)
 static PLAIT_APART void end_with_verdicts(plait_session_t *session, plait_status_t status,
                                           const char *summary)
 {
-    const plait_paths_t *paths = connect_of(session)->paths;
+    plait_paths_t *paths = connect_of(session)->paths;
     char lines[VERDICTS_SIZE];
     plait_text_t text = plait_text(lines, sizeof lines);
 
     for (unsigned i = 0; i < paths->count; i++) {
-        const plait_path_t *path = &paths->items[i];
+        plait_path_t *path = &paths->items[i];
         const plait_iface_t *iface =
             path->iface != NULL ? path->iface : connect_of(session)->cm->iface;
+
+        plait_path_note_dial(path, plait_clock());
         const char *verdict =
             path->verdict != PLAIT_OK ? plait_status_string(path->verdict) : "no answer";
 

@@ -1,4 +1,5 @@
 /* Paths that pass small packets and silently lose large ones. */
+#include "common/log.h"
 #include "hosts.h"
 
 namespace
@@ -37,6 +38,23 @@ protected:
         const Endpoint &first = link->out->failure == PLAIT_ERR_CLOSED ? *link->back : *link->out;
         EXPECT_EQ(PLAIT_ERR_TIMED_OUT, first.failure) << first.reason;
         EXPECT_NE(std::string::npos, first.reason.find("MTU")) << first.reason;
+    }
+
+    /* The packet that holds a side's offer is its largest, and does not reach `host`. */
+    void expect_handshake_verdict(const Host &host, const Settings &settings)
+    {
+        narrow(host, "rail0", 260);
+        const Node near(a(), settings);
+        const Node far(b(), {"PLAIT_PEER_TIMEOUT=60s"});
+        Listener &listener = far->listen("10.0.0.2:0");
+        const Bytes address = far->address();
+        listener.on_request = [&](plait_request_t *request) { far->accept(request); };
+        const Endpoint &ep =
+            GetParam() == Way::cm ? near->connect(listener.sockaddr()) : near->connect(address);
+
+        EXPECT_EQ(PLAIT_ERR_TIMED_OUT, outcome(ep.send({})));
+        EXPECT_NE(std::string::npos, std::string(ep.info().reason).find("MTU")) << ep.info().reason;
+        host.run("nft delete table inet narrow");
     }
 
     void one_rail() const { a().join(b(), "rail0", "10.0.0.1/24", "10.0.0.2/24"); }
@@ -114,27 +132,28 @@ TEST_P(slow_black_hole, does_not_count_against_a_peer_that_is_busy)
     EXPECT_EQ(PLAIT_OK, outcome(send));
 }
 
-/* Each holds an offer, and so is the largest packet of its side. */
 TEST_P(slow_black_hole, fails_a_first_handshake_whichever_way_it_is_lost)
 {
     one_rail();
-    for (const Host *host : {&b(), &a()}) {
-        if (host == &a() && GetParam() == Way::wireup) {
-            break;
-        }
-        narrow(*host, "rail0", 260);
-        const Node near(a(), {"PLAIT_PEER_TIMEOUT=2s"});
-        const Node far(b(), {"PLAIT_PEER_TIMEOUT=60s"});
-        Listener &listener = far->listen("10.0.0.2:0");
-        const Bytes address = far->address();
-        listener.on_request = [&](plait_request_t *request) { far->accept(request); };
-        const Endpoint &ep =
-            GetParam() == Way::cm ? near->connect(listener.sockaddr()) : near->connect(address);
-
-        EXPECT_EQ(PLAIT_ERR_TIMED_OUT, outcome(ep.send({})));
-        EXPECT_NE(std::string::npos, std::string(ep.info().reason).find("MTU")) << ep.info().reason;
-        host->run("nft delete table inet narrow");
+    expect_handshake_verdict(b(), {"PLAIT_PEER_TIMEOUT=2s"});
+    if (GetParam() == Way::cm) {
+        expect_handshake_verdict(a(), {"PLAIT_PEER_TIMEOUT=2s"});
     }
+}
+
+TEST_P(black_hole, is_named_if_time_runs_out_before_any_handshake_has_failed)
+{
+    one_rail();
+    expect_handshake_verdict(b(), impatient);
+}
+
+TEST_P(slow_black_hole, is_not_taken_for_a_busy_peer_if_lanes_get_more_time_than_peers)
+{
+    const Log log;
+
+    one_rail();
+    expect_handshake_verdict(b(), impatient + Settings{"PLAIT_LANE_TIMEOUT=1s"});
+    EXPECT_EQ(0U, log.count("it is busy"));
 }
 
 } // namespace

@@ -62,6 +62,14 @@ std::string add_address(const std::string &device, const std::string &address)
            "; ip link set " + device + " up";
 }
 
+/* Until a kernel thread has noticed the carrier, a device drops all. An ARP request that is lost
+ * then costs a second. */
+std::string await_carrier(const std::string &device)
+{
+    return "tries=0; until ip link show " + device +
+           " | grep -q 'state UP'; do [ $((tries += 1)) -lt 3000 ]; sleep 0.01; done";
+}
+
 } // namespace
 
 /* The descriptor is left to child processes, so that `ip` can name the namespace by it. */
@@ -101,7 +109,8 @@ void Host::join(const Host &other, const std::string &device, const std::string 
     run("ip link add " + device + " index " + std::to_string(index) + " type veth peer " + device +
         " index " + std::to_string(index + 1) + " netns /proc/self/fd/" +
         std::to_string(other.fd_) + "; " + add_address(device, here));
-    other.run(add_address(device, there));
+    other.run(add_address(device, there) + "; " + await_carrier(device));
+    run(await_carrier(device));
 }
 
 Node::Node(const Host &host, const Settings &settings) : host_(host)
