@@ -65,6 +65,7 @@ typedef struct plait_bulk_worker {
     plait_multimap_t exchanges; /* by id */
     uint64_t last_id;
     size_t locked_early; /* bytes registered for sources before their sinks asked */
+    unsigned views;      /* peers' regions that its sessions have mapped; see view.c */
     /* The one hook: the peer has ended an exchange that no operation here has taken up. */
     void (*withdrawn)(plait_session_t *session, uint64_t id);
 } plait_bulk_worker_t;

@@ -1,12 +1,14 @@
 /* A message whose buffer is in a region that Plait allocated, and whose sink is on the same host.
  * The sink maps that region and copies by itself: once, and with no system call.
  *
- * A copy counts if afterwards the region is still live, and its owner has taken no such message
- * back since it offered this one. Otherwise the data moves as it would from any other memory. */
+ * A copy begins, and afterwards counts, only if the region is live and its owner has taken no such
+ * message back since it offered this one. Otherwise the data moves as from any other memory. */
 #include "base/minmax.h"
 #include "core/bulk/bulk.h"
+#include <sys/resource.h>
 
-#define VIEWS 32 /* regions that a session keeps mapped */
+#define VIEWS 32         /* regions that a session keeps mapped */
+#define WORKER_VIEWS 256 /* and all of a worker's sessions */
 
 /* Mapping costs several copies. So many offers pass before a live view gives way to another, or one
  * that could not be mapped is tried again. */
@@ -22,6 +24,7 @@ typedef struct view {
 } view_t;
 
 typedef struct plait_views {
+    plait_worker_t *worker;
     uint64_t notes;
     uint64_t kept_until;
     plait_presence_t *presence; /* the peer's, which has the operations that mapped all these */
@@ -57,6 +60,7 @@ static void drop(const plait_views_t *views, view_t *view)
 {
     if (view->memory != NULL) {
         views->presence->ops->detach(view->memory);
+        bulk_of(views->worker)->views--;
     }
     *view = (view_t){0};
 }
@@ -94,6 +98,7 @@ void plait_views_note(plait_session_t *session, uint64_t id, const plait_wire_re
     }
     view_t *view = find(views, region);
 
+    views->worker = session->worker;
     views->notes++;
     if (view == NULL && (view = make_room(views)) != NULL) {
         *view = (view_t){.region = region, .since = id, .way = offer->view};
@@ -125,23 +130,50 @@ void plait_views_cleanup(plait_session_t *session)
     bulk_of(session)->views = NULL;
 }
 
-static bool map(plait_session_t *session, view_t *view, const plait_uct_ops_t *ops)
+/* The program has not asked for a view, so none may take what it could run short of. */
+static bool can_afford_view(plait_worker_t *worker)
+{
+    struct rlimit space;
+
+    return bulk_of(worker)->views < WORKER_VIEWS && getrlimit(RLIMIT_AS, &space) == 0 &&
+           space.rlim_cur == RLIM_INFINITY;
+}
+
+static bool attach(plait_session_t *session, view_t *view, const plait_uct_ops_t *ops)
 {
     plait_views_t *views = bulk_of(session)->views;
 
-    if (ops->attach == NULL || views->notes < view->refused_until) {
-        return false;
-    }
     if (views->presence == NULL) {
         views->presence = plait_presence_get(session->worker->context, ops,
                                              session->ep->peer->context, view->way.presence);
     }
-    if (views->presence == NULL || views->presence->ops->attach(view->way.key, view->way.length,
-                                                                false, &view->memory) != PLAIT_OK) {
+    return views->presence != NULL &&
+           views->presence->ops->attach(view->way.key, view->way.length, false, &view->memory) ==
+               PLAIT_OK;
+}
+
+static bool map(plait_session_t *session, view_t *view, const plait_uct_ops_t *ops)
+{
+    const plait_views_t *views = bulk_of(session)->views;
+
+    if (ops->attach == NULL || views->notes < view->refused_until) {
+        return false;
+    }
+    if (!can_afford_view(session->worker) || !attach(session, view, ops)) {
         view->refused_until = views->notes + PATIENCE;
         return false;
     }
+    bulk_of(session->worker)->views++;
     return true;
+}
+
+static bool is_on_offer(const plait_views_t *views, view_t *view)
+{
+    if (!is_live(view)) {
+        drop(views, view);
+        return false;
+    }
+    return plait_presence_withdrawals(views->presence->memory) == view->way.withdrawals;
 }
 
 bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, plait_range_t range)
@@ -152,7 +184,8 @@ bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, pla
 
     if (view == NULL || operation->id < view->since ||
         range.end > plait_excess(view->way.length, place.offset) ||
-        (view->memory == NULL && !map(operation->session, view, lane->ops))) {
+        (view->memory == NULL && !map(operation->session, view, lane->ops)) ||
+        !is_on_offer(views, view)) {
         return false;
     }
     plait_status_t status =
@@ -161,10 +194,5 @@ bool plait_view_read(plait_operation_t *operation, const plait_lane_t *lane, pla
                            range.end - range.start);
 
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    if (!is_live(view)) {
-        drop(views, view);
-        return false;
-    }
-    return status == PLAIT_OK &&
-           plait_presence_withdrawals(views->presence->memory) == view->way.withdrawals;
+    return is_on_offer(views, view) && status == PLAIT_OK;
 }

@@ -26,6 +26,7 @@ void plait_presence_withdraw(plait_context_t *context)
     plait_presence_page_t *page = mem_of(context)->presence->address;
 
     __atomic_add_fetch(&page->withdrawals, 1, __ATOMIC_SEQ_CST);
+    __atomic_thread_fence(__ATOMIC_RELEASE); /* before the owner's next store to the buffer */
 }
 
 plait_status_t plait_presence_open(plait_context_t *context, const plait_uct_ops_t *ops,

@@ -258,6 +258,24 @@ static bool header_matches(const region_header_t *header, const region_key_t *ke
            header->length == length && __atomic_load_n(&header->live, __ATOMIC_ACQUIRE);
 }
 
+/* The pages are their owner's to commit, lock and dump. Under mlockall(), a mapping that could be
+ * read would at once bring in and lock them all. */
+static void *map_data(int fd, size_t length, bool writable)
+{
+    void *address = shm_file_map(fd, page_size(), length, PROT_NONE, NULL);
+
+    if (address == NULL) {
+        return NULL;
+    }
+    munlock(address, length);
+    madvise(address, length, MADV_DONTDUMP);
+    if (mprotect(address, length, PROT_READ | (writable ? PROT_WRITE : 0)) != 0) {
+        munmap(address, length);
+        return NULL;
+    }
+    return address;
+}
+
 static bool map_file(region_t *region, const region_key_t *key, size_t length, bool writable)
 {
     int fd = open_file(key, writable);
@@ -273,8 +291,7 @@ static bool map_file(region_t *region, const region_key_t *key, size_t length, b
         region->base.live = &region->header->live;
         region->base.steady = region->header->holder;
         region->base.pulse = region->base.steady != 0 ? pulse_of(region->header) : NULL;
-        region->base.address = shm_file_map(fd, page_size(), region->mapped,
-                                            PROT_READ | (writable ? PROT_WRITE : 0), NULL);
+        region->base.address = map_data(fd, region->mapped, writable);
     }
     close(fd);
     return region->base.address != NULL;

@@ -64,10 +64,10 @@ static plait_status_t shm_list_devices(const plait_uct_value_t *values,
     int length = snprintf(detail, sizeof(detail), "host %016" PRIx64, device.network);
 
     if (scope != 0) {
-        snprintf(
-            detail + length, sizeof(detail) - (size_t)length,
-            "; large messages are copied twice, since kernel.yama.ptrace_scope is %u and not 0",
-            scope);
+        snprintf(detail + length, sizeof(detail) - (size_t)length,
+                 "; large messages from ordinary memory are copied twice, since "
+                 "kernel.yama.ptrace_scope is %u and not 0",
+                 scope);
     }
     if (status == PLAIT_OK) {
         report(list, &device, detail, NULL);

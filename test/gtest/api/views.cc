@@ -4,6 +4,7 @@
 #include "shapes.h"
 
 #include <fstream>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -20,6 +21,23 @@ size_t mapped_regions()
     }
     return count;
 }
+
+/* One that no program reaches, not even with a sanitizer. */
+class AddressLimit
+{
+public:
+    AddressLimit()
+    {
+        getrlimit(RLIMIT_AS, &former_);
+        const rlimit limit{std::min(former_.rlim_cur, rlim_t{1} << 60), former_.rlim_max};
+
+        EXPECT_EQ(0, setrlimit(RLIMIT_AS, &limit));
+    }
+    ~AddressLimit() { setrlimit(RLIMIT_AS, &former_); }
+
+private:
+    rlimit former_{};
+};
 
 } // namespace
 
@@ -148,6 +166,7 @@ TEST_P(views, what_is_stored_after_a_cancel_is_never_delivered)
     fill(region, 0x55);
 
     EXPECT_EQ(PLAIT_ERR_WITHDRAWN, outcome_with_help(target().recv(received)));
+    EXPECT_BYTES(data, received) << "as the first message left it";
     EXPECT_EQ(PLAIT_ERR_CANCELED, wait(send));
 }
 
@@ -169,6 +188,7 @@ TEST_P(views, nor_is_what_is_stored_after_a_forced_close_or_the_end_of_a_worker)
         fill(region, 0x55);
         EXPECT_LT(wait(receive), PLAIT_OK);
     }
+    EXPECT_BYTES(data, received) << "as the first message left it";
 }
 
 TEST_P(views, a_later_offer_does_not_vouch_for_one_from_before_a_cancel)
@@ -264,6 +284,44 @@ TEST_P(views, a_receiver_lets_go_of_regions_that_have_gone_and_of_all_when_it_en
 
     target().destroy_worker();
     EXPECT_EQ(with_one - 4, mapped_regions());
+}
+
+TEST_P(views, a_receiver_with_limited_address_space_maps_nothing)
+{
+    const Region region = filled_region();
+    const size_t before = mapped_regions();
+    const AddressLimit limit;
+    const Op send = announce(region);
+
+    EXPECT_EQ(PLAIT_OK, outcome_with_help(target().recv(received)));
+    EXPECT_BYTES(data, received);
+    finish(send);
+    EXPECT_EQ(before, mapped_regions());
+}
+
+TEST_P(views, a_worker_maps_256_regions_however_many_endpoints_it_has)
+{
+    std::vector<Region> regions;
+    Ops sends = announce_from_many(regions, 32);
+    const size_t before = mapped_regions();
+
+    for (unsigned more = 0; more < 8; more++) {
+        const Endpoint &endpoint = initiator().connect(target());
+
+        target().connect(initiator());
+        finish(endpoint.flush());
+        for (unsigned i = 0; i < 32; i++) {
+            sends.push_back(endpoint.send(regions[i], 32 * (more + 1) + i));
+        }
+        finish(endpoint.flush());
+    }
+    initiator().pause();
+    for (unsigned tag = 0; tag < 256; tag++) {
+        finish(target().recv(received, tag));
+    }
+    EXPECT_EQ(PLAIT_OK, outcome_with_help(target().recv(received, 256)));
+    EXPECT_TRUE(all_are(received, 1));
+    EXPECT_EQ(before + 2 * size_t{256 + 1}, mapped_regions());
 }
 
 TEST_P(views, an_active_message_arrives_with_any_length_of_header)

@@ -6,6 +6,7 @@
 #include <memory>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 using namespace shm_test;
 
@@ -251,6 +252,24 @@ TEST(shm_region, a_view_keeps_the_pages_of_a_released_region_unless_it_may_linge
         EXPECT_EQ(!lingers, resident & 1);
         EXPECT_EQ(lingers ? 0 : 'x', bytes(view)[0]);
     }
+}
+
+/* By system call, since a sanitizer's mlockall() does nothing. */
+TEST(shm_region, a_view_brings_in_no_pages_though_its_process_locks_all_memory)
+{
+    memory_ptr region = allocate(2 * page);
+    unsigned char resident[2] = {};
+
+    EXPECT_TRUE(succeeded(spawn([&] {
+        const bool locked = syscall(SYS_mlockall, MCL_FUTURE) == 0;
+        memory_ptr view = attach(key(region.get()), 2 * page);
+
+        syscall(SYS_munlockall);
+        return locked && view && (bytes(view)[0] = 'x');
+    })));
+    ASSERT_EQ(0, mincore(region->address, 2 * page, resident));
+    EXPECT_EQ(1, resident[0] & 1);
+    EXPECT_EQ(0, resident[1] & 1);
 }
 
 TEST(shm_region, a_view_without_the_right_cannot_be_made_writable)
