@@ -78,8 +78,14 @@ def cliffs:
     | select($kept < 0.8)
     | "\(.[1].tls) \(.[1].name) (\($placement)) has \($kept | fixed(2)) of the bandwidth of half that size";
 
+# The placements that have both a latency and a bandwidth to draw.
+def drawable:
+    . as $rows
+    | placements_of_rows
+    | map(select(. as $one | $rows | placed($one) | map(.unit) | unique | length == 2));
+
 # The argument is a transport.
-def placements: rows | map(select(.tls == $ARGS.positional[0])) | placements_of_rows | join(" ");
+def placements: rows | map(select(.tls == $ARGS.positional[0])) | drawable | join(" ");
 
 # Two blocks for gnuplot for each placement, latency and bandwidth. The arguments are a transport and
 # the contenders.
@@ -87,7 +93,7 @@ def curves:
     $ARGS.positional as [$tls]
     | $ARGS.positional[1:] as $all
     | rows | map(select(.tls == $tls))
-    | placed(placements_of_rows[]) as $rows
+    | placed(drawable[]) as $rows
     | ("us", "MiB/s") as $unit
     | (["size", $all[]], ($rows[] | select(.unit == $unit) | [.size, figure($all[])])
         | @tsv), "", "";
