@@ -275,8 +275,8 @@ static inline void claim_ahead(shm_writer_t *writer)
 /* What to leave free behind a frame of this length, which takes `lines`.
  *
  * Reading a frame sets off the processor's prefetcher, which runs on past its end. A gap keeps that
- * from taking back the lines that were claimed for the next. A stream claims far enough ahead if
- * its frames are short, and not at all if they are long.
+ * from taking the lines of the next, which are being claimed or written. A stream of short frames
+ * claims far enough ahead to need none, and one of very long frames loses more by the room.
  *
  * A string copy is several times slower if its ends lie in the same line of their pages. With an
  * odd number of lines from frame to frame, only one in 64 does. */
@@ -285,7 +285,7 @@ static inline size_t gap_after(const shm_writer_t *writer, size_t length, size_t
     if (length < GAP_AFTER) {
         return is_streaming(writer) ? 0 : GAP;
     }
-    size_t gap = is_streaming(writer) && !is_worth_claiming(writer, length) ? 0 : GAP;
+    size_t gap = is_streaming(writer) && length > PLAIT_UCT_MIN_FRAME ? 0 : GAP;
 
     return lines % 2 == 0 ? gap + SHM_LINE : gap;
 }
