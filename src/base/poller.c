@@ -94,6 +94,10 @@ plait_status_t plait_poller_watch(plait_poller_t *poller, plait_uct_watch_t *wat
 {
     struct epoll_event event = {.events = events, .data.ptr = watch};
 
+    if (events == PLAIT_UCT_SET_ASIDE) {
+        return epoll_ctl(poller->fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0 ? PLAIT_OK
+                                                                          : PLAIT_ERR_SYSTEM;
+    }
     if (epoll_ctl(poller->fd, EPOLL_CTL_MOD, watch->fd, &event) == 0) {
         return PLAIT_OK;
     }

@@ -30,6 +30,7 @@ extern "C" {
 #define PLAIT_UCT_MAX_IOV 256
 #define PLAIT_UCT_MAX_FETCHES 8 /* in one `read`, with PLAIT_UCT_MAX_IOV entries in all */
 #define PLAIT_UCT_FOREVER UINT64_MAX
+#define PLAIT_UCT_SET_ASIDE INT32_MAX /* in place of events: out of the poll set */
 
 typedef struct plait_uct_host plait_uct_host_t;
 typedef struct plait_uct_watch plait_uct_watch_t;
@@ -214,7 +215,9 @@ struct plait_uct_host {
     void (*failed)(plait_uct_lane_t *lane, plait_status_t why, const char *reason);
 
     /* Starts watching, or changes the events. From the first success the descriptor is the host's:
-     * a forked child closes it, and so does `unwatch`, after which the handler is not called. */
+     * a forked child closes it, and so does `unwatch`, after which the handler is not called.
+     * PLAIT_UCT_SET_ASIDE spares the kernel its work for a descriptor that `progress` reads anyway.
+     * The next change undoes that, and then may fail like the first. */
     plait_status_t (*watch)(plait_uct_host_t *host, plait_uct_watch_t *watch, uint32_t events);
     void (*unwatch)(plait_uct_host_t *host, plait_uct_watch_t *watch);
     /* From `progress`: poll the descriptors in this round. Otherwise they are polled only during

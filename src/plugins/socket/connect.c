@@ -203,7 +203,12 @@ void plait_socket_resume(plait_socket_iface_t *iface)
 
 uint64_t plait_socket_arm(plait_uct_iface_t *base)
 {
-    return ((plait_socket_iface_t *)base)->resume_ns != 0 ? PAUSE_NS : PLAIT_UCT_FOREVER;
+    plait_socket_iface_t *iface = (plait_socket_iface_t *)base;
+
+    if (!plait_socket_watch_hot(iface)) {
+        return PLAIT_SOCKET_MS; /* its input would wake nobody */
+    }
+    return iface->resume_ns != 0 ? PAUSE_NS : PLAIT_UCT_FOREVER;
 }
 
 /* A transport with many devices listens on every address, and turns the others away here. */

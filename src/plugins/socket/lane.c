@@ -13,6 +13,7 @@ enum {
     TAIL = 256,            /* read past a sink: the next header, and little of what follows it */
     SINK_PIECES = 64,      /* few, since their list is on the stack while the host works */
     HOT_ROUNDS = 1024,
+    STEADY_READS = 64, /* repay the two system calls of leaving the poll set and coming back */
     BUSY_ROUNDS = 128,
     ROUNDS_PER_POLL = 16
 };
@@ -24,12 +25,6 @@ typedef enum input {
     INPUT_PLACED, /* likewise the host's own memory, and the tail */
     INPUT_END
 } input_t;
-
-static void heat(plait_socket_lane_t *lane)
-{
-    lane->iface->hot = lane;
-    lane->iface->hot_rounds = HOT_ROUNDS;
-}
 
 /* Ends the input, so that the failure is reported when the handler has drained it. */
 static void defer_failure(plait_socket_lane_t *lane, int error)
@@ -49,6 +44,32 @@ static bool update_watch(plait_socket_lane_t *lane)
         lane->events = (uint8_t)events;
     }
     return events == lane->events;
+}
+
+static void set_aside(plait_socket_lane_t *lane)
+{
+    plait_uct_host_t *host = lane->iface->base.host;
+
+    if (host->watch(host, &lane->watch, PLAIT_UCT_SET_ASIDE) == PLAIT_OK) {
+        lane->events = 0;
+    }
+}
+
+bool plait_socket_watch_hot(plait_socket_iface_t *iface)
+{
+    iface->hot_reads = 0;
+    return iface->hot == NULL || update_watch(iface->hot);
+}
+
+/* Makes `lane` the hot one, or none. A lane that cannot go back into the poll set stays hot. */
+static void heat(plait_socket_iface_t *iface, plait_socket_lane_t *lane)
+{
+    if (lane == iface->hot) {
+        iface->hot_reads++;
+    } else if (plait_socket_watch_hot(iface)) {
+        iface->hot = lane;
+    }
+    iface->hot_rounds = HOT_ROUNDS;
 }
 
 size_t plait_socket_send(plait_uct_lane_t *base, const struct iovec *iov, unsigned count)
@@ -75,7 +96,7 @@ size_t plait_socket_send(plait_uct_lane_t *base, const struct iovec *iov, unsign
             defer_failure(lane, ENOMEM);
         }
     } else if (lane->iface->hot == NULL) {
-        heat(lane); /* a reply is likely */
+        heat(lane->iface, lane); /* a reply is likely */
     }
     return taken;
 }
@@ -165,7 +186,7 @@ static unsigned receive(plait_socket_lane_t *lane)
     } else if (input == INPUT_END) {
         report_error(lane, "lost the connection to", lane->error);
     } else if (work > 0) {
-        heat(lane);
+        heat(lane->iface, lane);
     }
     return work;
 }
@@ -207,7 +228,10 @@ static unsigned handle_events(plait_uct_watch_t *watch, uint32_t events)
 }
 
 /* With one active lane, reading it directly saves a system call on each message. With several, or
- * with one that waits for room, the poll set is cheaper. With none, most rounds are free. */
+ * with one that waits for room, the poll set is cheaper. With none, most rounds are free.
+ *
+ * The kernel tells the poll set of each packet before it lets go of the socket, and then the
+ * progress thread's set as well. So a lane that stays hot leaves the set. */
 unsigned plait_socket_progress(plait_uct_iface_t *base)
 {
     plait_socket_iface_t *iface = (plait_socket_iface_t *)base;
@@ -223,7 +247,9 @@ unsigned plait_socket_progress(plait_uct_iface_t *base)
     if (iface->busy_rounds > 0) {
         iface->busy_rounds--;
         base->host->poll_now(base->host);
-        return 0;
+        if (plait_socket_watch_hot(iface)) {
+            return 0;
+        }
     }
 
     bool covered = first == hot && LIST_NEXT(first, link) == NULL && !first->blocked;
@@ -235,7 +261,9 @@ unsigned plait_socket_progress(plait_uct_iface_t *base)
         return 0;
     }
     if (--iface->hot_rounds == 0) {
-        iface->hot = NULL;
+        heat(iface, NULL);
+    } else if (iface->hot_reads >= STEADY_READS && hot->events == EPOLLIN) {
+        set_aside(hot);
     }
     return receive(hot);
 }

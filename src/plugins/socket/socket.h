@@ -54,6 +54,7 @@ struct plait_socket_iface {
 
     plait_socket_lane_t *hot; /* read without asking the poll set first */
     unsigned hot_rounds;      /* left until it cools */
+    unsigned hot_reads;       /* with input, since it last had to be in the poll set */
     unsigned busy_rounds;     /* left in which to poll every time */
     unsigned round;
 
@@ -117,6 +118,8 @@ void plait_socket_lane_fail(plait_socket_lane_t *lane, plait_status_t why, const
 size_t plait_socket_send(plait_uct_lane_t *base, const struct iovec *iov, unsigned count);
 void plait_socket_close(plait_uct_lane_t *base, bool deliver);
 unsigned plait_socket_progress(plait_uct_iface_t *base);
+/* Puts the hot lane back into the poll set, if it has left. False if the system has no room. */
+bool plait_socket_watch_hot(plait_socket_iface_t *iface);
 
 /* ---- connect.c ---- */
 

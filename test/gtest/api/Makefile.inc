@@ -27,6 +27,7 @@ EXTRA_test_gtest_api_test_SOURCES = \
 	test/gtest/api/shapes.cc \
 	test/gtest/api/sleep.cc \
 	test/gtest/api/standby.cc \
+	test/gtest/api/steady.cc \
 	test/gtest/api/streams.cc \
 	test/gtest/api/tags.cc \
 	test/gtest/api/threads.cc \

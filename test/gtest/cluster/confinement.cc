@@ -4,8 +4,6 @@
 #include <csignal>
 #include <fstream>
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -40,19 +38,6 @@ void own_users()
     const std::string map = "1000 " + std::to_string(geteuid()) + " 1";
     leave(CLONE_NEWUSER);
     write_file(std::string("/proc/self/uid_map"), map);
-}
-
-void forbid(uint32_t call)
-{
-    sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-    const sock_fprog filter{std::size(rules), rules};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0) {
-        give_up("cannot install a seccomp filter");
-    }
 }
 
 void limit_file_size()

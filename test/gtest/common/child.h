@@ -44,4 +44,7 @@ private:
     int status_ = 0;
 };
 
+/* For a child: makes this system call fail with EPERM from now on. */
+void forbid(uint32_t call);
+
 #endif

@@ -6,8 +6,6 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
@@ -491,14 +489,7 @@ TEST_F(cache, munmap_does_not_wait_for_a_child_that_outlives_the_last_context)
 TEST_F(cache, where_userfaultfd_is_forbidden_it_registers_each_time_and_says_so)
 {
     Child child([&](const Channel &) {
-        sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-        const sock_fprog program = {std::size(rules), rules};
-
-        ASSERT_EQ(0, prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-        ASSERT_EQ(0, prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
+        forbid(SYS_userfaultfd);
         connect();
         transfer(3);
         EXPECT_EQ(0U, watching_threads());
