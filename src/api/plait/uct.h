@@ -217,7 +217,7 @@ struct plait_uct_host {
     /* Starts watching, or changes the events. From the first success the descriptor is the host's:
      * a forked child closes it, and so does `unwatch`, after which the handler is not called.
      * PLAIT_UCT_SET_ASIDE spares the kernel its work for a descriptor that `progress` reads anyway.
-     * The next change undoes that, and then may fail like the first. */
+     * It then wakes nobody, so `arm` must watch it again, which may fail as the first time. */
     plait_status_t (*watch)(plait_uct_host_t *host, plait_uct_watch_t *watch, uint32_t events);
     void (*unwatch)(plait_uct_host_t *host, plait_uct_watch_t *watch);
     /* From `progress`: poll the descriptors in this round. Otherwise they are polled only during

@@ -17,7 +17,7 @@ void plait_worker_wake(plait_worker_t *worker, unsigned whom)
 /* This progress call may take the event that another thread sleeps for. */
 PLAIT_APART void plait_loop_disarm(plait_worker_t *worker)
 {
-    bool other_sleeps = worker->sleepers > 0 || (worker->thread_mode == PLAIT_THREAD_MULTI &&
+    bool other_sleeps = worker->sleepers > 0 || (worker->thread_mode != PLAIT_THREAD_SINGLE &&
                                                  !pthread_equal(worker->armer, pthread_self()));
 
     plait_worker_wake(worker, PLAIT_ARMED_THREAD | (other_sleeps ? PLAIT_ARMED_APPLICATION : 0));

@@ -265,6 +265,11 @@ static inline bool plait_loop_must_poll(const plait_worker_t *worker)
     return worker->poll_now;
 }
 
+static inline bool plait_loop_has_due_timers(const plait_worker_t *worker)
+{
+    return plait_timers_next(&worker->timers) <= worker->now;
+}
+
 /* These three return the work done. */
 unsigned plait_loop_poll(plait_worker_t *worker);
 unsigned plait_loop_run_timers(plait_worker_t *worker);

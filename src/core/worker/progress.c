@@ -28,6 +28,11 @@ static PLAIT_APART unsigned poll_system(plait_worker_t *worker)
     unsigned work = plait_loop_poll(worker);
 
     plait_ifaces_progress_idle(worker, &work);
+    /* Rings and busy sockets are not in the poll set, and were last read before the clock was. A
+     * timer must not take what has come since for something that did not come. */
+    if (plait_loop_has_due_timers(worker)) {
+        plait_ifaces_progress(worker, &work);
+    }
     plait_mem_tidy(worker->context, worker->now);
     return work + plait_loop_run_timers(worker);
 }

@@ -13,7 +13,7 @@ enum {
     TAIL = 256,            /* read past a sink: the next header, and little of what follows it */
     SINK_PIECES = 64,      /* few, since their list is on the stack while the host works */
     HOT_ROUNDS = 1024,
-    STEADY_READS = 64, /* repay the two system calls of leaving the poll set and coming back */
+    STEADY_READS = 64, /* repay the system calls of leaving the poll set and coming back */
     BUSY_ROUNDS = 128,
     ROUNDS_PER_POLL = 16
 };

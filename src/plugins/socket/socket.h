@@ -30,7 +30,7 @@ typedef struct plait_socket_lane {
     uint64_t sent;
     int error; /* of a send, kept until the input is drained */
     plait_socket_state_t state;
-    uint8_t events; /* that are watched */
+    uint8_t events; /* that are watched: none while it is out of the poll set */
     bool blocked;   /* owes the host a `writable` */
     bool dialled;
 } plait_socket_lane_t;

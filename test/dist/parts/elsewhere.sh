@@ -96,9 +96,10 @@ rm -rf plait plait.git
 END
 }
 
-# These suites start no other program, which would have to be emulated too. One test needs valgrind.
+# These suites start no other program, which would have to be emulated too. One test needs valgrind,
+# and one seccomp.
 EMULATED_SUITES=(core_test wire_test api_test connect_test sim_test)
-NOT_EMULATED='*slow_*.*:wire_bytes.none_is_uninitialised'
+NOT_EMULATED='*slow_*.*:wire_bytes.none_is_uninitialised:steady_sockets.*poll_set_refuses*'
 
 part_aarch64() {
     local sysroot=$PWD/sysroot triplet=aarch64-linux-gnu suite

@@ -1,6 +1,8 @@
 /* Cancel, deadline and unmap at every stage: one completion, an honest effect, no late bytes. */
 #include "shapes.h"
 
+#include <thread>
+
 namespace
 {
 
@@ -467,4 +469,56 @@ TEST_P(stopped_peer, cannot_write_to_a_region_that_was_unmapped_in_the_middle_of
     EXPECT_BYTES(buffer_of(PLAIT_ERR_ACCESS), pair.child().hear());
     finish(pair.to_target().flush());
     EXPECT_TRUE(all_are(region, reused));
+}
+
+using held_up_progress = PairTest;
+RUN_OVER(held_up_progress, paths_named({"shm_wireup", "tcp4_wireup"}));
+
+/* The codec stands for whatever holds a progress call up, just after it has read its lanes. */
+TEST_P(held_up_progress, takes_in_what_has_arrived_before_it_applies_a_deadline)
+{
+    constexpr uint64_t timeout = 200 * millisecond;
+    const plait_codec_t codec = {nullptr, [](void *state, size_t, const void *, size_t) {
+                                     (*static_cast<std::function<void()> *>(state))();
+                                     return PLAIT_OK;
+                                 }};
+    SplitPair pair(path(), [](Peer &, Endpoint &to_initiator, const Channel &parent) {
+        for (Bytes tag = parent.hear(); !tag.empty(); tag = parent.hear()) {
+            finish(to_initiator.send(tag, tag[0], PLAIT_OP_EAGER));
+            parent.tell();
+        }
+    });
+    /* Makes no progress, which a codec must not. */
+    const auto have_sent = [&](uint8_t tag) {
+        pair.child().tell(Bytes{tag});
+        for (const uint64_t end = now() + default_patience;
+             !pair.child().has_news() && now() < end;) {
+            std::this_thread::yield();
+        }
+        pair.child().hear();
+    };
+    Bytes tag(1);
+
+    until([&] {
+        const Op timed = pair.initiator().recv(tag, 2, PLAIT_TAG_EXACT, Options().timeout(timeout));
+        bool sent_in_time = false;
+        std::function<void()> hold_up = [&] {
+            sent_in_time = timed.pending();
+            if (sent_in_time) {
+                have_sent(2);
+                std::this_thread::sleep_for(std::chrono::nanoseconds(timeout));
+            }
+        };
+        Buffer packed(&hold_up, tag.size());
+        packed.layout = PLAIT_LAYOUT_CODEC;
+        packed.codec = &codec;
+        const Op first = pair.initiator().recv(packed, 1);
+
+        have_sent(1);
+        std::this_thread::sleep_for(std::chrono::milliseconds(20)); /* so the next call polls */
+        finish(first);
+        EXPECT_EQ(sent_in_time ? PLAIT_OK : PLAIT_ERR_DEADLINE, wait(timed));
+        return sent_in_time;
+    });
+    pair.child().tell();
 }

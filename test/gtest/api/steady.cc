@@ -17,14 +17,14 @@ protected:
     }
 
     /* The target gets one more peer, beside the initiator. */
-    void connect()
+    void connect(const Settings &settings = {})
     {
-        /* A timer could hide a lost wake-up. */
-        const Settings no_timers = {"PLAIT_PEER_TIMEOUT=1000s"};
+        /* Idle workers then wake, and speak to each other, only once a second. */
+        const Settings quiet = {"PLAIT_PEER_TIMEOUT=1000s"};
 
-        configure(no_timers);
+        configure(quiet + settings);
         warm_up();
-        other_ = std::make_unique<Peer>(path().settings + no_timers);
+        other_ = std::make_unique<Peer>(path().settings + quiet);
         if (path().by_cm()) {
             Listener &listener = target().listen(path().listen_at);
 
@@ -61,17 +61,9 @@ protected:
         EXPECT_BYTES(sent, received);
     }
 
-    void deliver_to_a_sleeper()
+    void arm()
     {
-        pollfd entry{target().info().fd, POLLIN, 0};
-        const Op receive = target().recv({});
-
         until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
-        target().pause();
-        finish(to_target().send({}));
-        EXPECT_EQ(1, poll(&entry, 1, default_patience / millisecond));
-        target().resume();
-        finish(receive);
     }
 
     static void set_send_buffers(int size)
@@ -104,15 +96,44 @@ private:
     unsigned whole_set_ = 0;
 };
 
-RUN_OVER(steady_sockets, paths_named({"tcp4"}));
+RUN_OVER(steady_sockets, paths_named({"tcp4", "tls_wireup"}));
 
-TEST_P(steady_sockets, wake_a_worker_that_goes_to_sleep)
+TEST_P(steady_sockets, are_polled_again_before_the_worker_sleeps)
 {
     begin();
 
-    deliver_to_a_sleeper();
+    arm();
 
     EXPECT_FALSE(is_set_aside());
+    deliver(to_target());
+}
+
+TEST_P(steady_sockets, are_served_by_the_progress_thread_once_the_application_leaves)
+{
+    connect({"PLAIT_PROGRESS_THREAD=y"});
+    const Region counter = target().map(8);
+    const Key key = to_target().unpack(counter);
+    make_steady();
+
+    target().pause();
+
+    until([&] { return !is_set_aside(); });
+    EXPECT_EQ(0U, wait(to_target().fetch_add(key, 1)));
+}
+
+TEST_P(steady_sockets, go_on_sending_after_they_were_full)
+{
+    connect();
+    const Bytes source = pattern(4 * MiB);
+    Bytes fetched(source.size());
+    const Region region = target().map(source);
+    const Key key = to_target().unpack(region);
+    set_send_buffers(128 * KiB);
+    make_steady();
+
+    finish(to_target().get(fetched, key));
+
+    EXPECT_BYTES(source, fetched);
 }
 
 TEST_P(steady_sockets, are_polled_again_once_they_are_quiet)
@@ -177,7 +198,14 @@ TEST_P(steady_sockets, are_still_read_if_the_poll_set_refuses_them)
         deliver(to_target());
         deliver(from_other());
         deliver(to_target());
-        deliver_to_a_sleeper();
+        /* Sleeps that only the timers ended would outlast the child's patience. */
+        for (unsigned sleep = 0; sleep < 100; sleep++) {
+            pollfd entry{target().info().fd, POLLIN, 0};
+
+            progress();
+            arm();
+            EXPECT_EQ(1, poll(&entry, 1, -1));
+        }
 
         EXPECT_TRUE(is_set_aside());
         EXPECT_EQ(PLAIT_OK, to_initiator().failure);

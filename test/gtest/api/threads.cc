@@ -4,6 +4,7 @@
 #include <atomic>
 #include <dirent.h>
 #include <mutex>
+#include <poll.h>
 #include <thread>
 
 namespace
@@ -134,6 +135,21 @@ TEST_P(threads, a_serialized_worker_moves_from_one_to_another)
             ASSERT_EQ(sent, received);
         }
     });
+}
+
+TEST_P(threads, one_that_sleeps_on_a_serialized_worker_is_woken_when_another_makes_progress)
+{
+    configure({}, PLAIT_THREAD_SERIALIZED);
+    warm_up();
+    pollfd entry{target().info().fd, POLLIN, 0};
+    on_threads(1, [&](unsigned) {
+        target().resume();
+        until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
+    });
+
+    plait_worker_progress(target().worker());
+
+    EXPECT_EQ(1, poll(&entry, 1, 0));
 }
 
 TEST_P(threads, each_has_a_worker_of_its_own_on_shared_contexts)
