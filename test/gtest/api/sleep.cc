@@ -27,11 +27,6 @@ plait_status_t sleep_on(const Peer &peer, const Op &op)
     return op.status();
 }
 
-void fall_asleep(const Peer &peer)
-{
-    until([&] { return plait_worker_arm(peer.worker()) == PLAIT_OK; });
-}
-
 bool is_woken(const Peer &peer)
 {
     pollfd entry{peer.info().fd, POLLIN, 0};

@@ -116,7 +116,7 @@ TEST_P(standby_thread, sleeps_beside_an_application_that_sleeps_and_never_takes_
 
     for (unsigned round = 0; round < 100; round++) {
         const Op receive = target().recv({});
-        until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
+        fall_asleep(target());
         if (round == 0) {
             await_sleep();
         }

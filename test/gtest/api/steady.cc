@@ -61,11 +61,6 @@ protected:
         EXPECT_BYTES(sent, received);
     }
 
-    void arm()
-    {
-        until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
-    }
-
     static void set_send_buffers(int size)
     {
         for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -102,7 +97,7 @@ TEST_P(steady_sockets, are_polled_again_before_the_worker_sleeps)
 {
     begin();
 
-    arm();
+    fall_asleep(target());
 
     EXPECT_FALSE(is_set_aside());
     deliver(to_target());
@@ -203,7 +198,7 @@ TEST_P(steady_sockets, are_still_read_if_the_poll_set_refuses_them)
             pollfd entry{target().info().fd, POLLIN, 0};
 
             progress();
-            arm();
+            fall_asleep(target());
             EXPECT_EQ(1, poll(&entry, 1, -1));
         }
 

@@ -144,7 +144,7 @@ TEST_P(threads, one_that_sleeps_on_a_serialized_worker_is_woken_when_another_mak
     pollfd entry{target().info().fd, POLLIN, 0};
     on_threads(1, [&](unsigned) {
         target().resume();
-        until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
+        fall_asleep(target());
     });
 
     plait_worker_progress(target().worker());

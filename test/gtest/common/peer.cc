@@ -424,3 +424,8 @@ Region Peer::allocate(size_t length, uint32_t access) const
 {
     return {context_, {sizeof(plait_region_params_t), nullptr, length, true, false, access}};
 }
+
+void fall_asleep(const Peer &peer)
+{
+    until([&] { return plait_worker_arm(peer.worker()) == PLAIT_OK; });
+}

@@ -208,4 +208,7 @@ private:
     std::vector<std::shared_ptr<void>> parts_;
 };
 
+/* Makes progress until the worker is armed. */
+void fall_asleep(const Peer &peer);
+
 #endif

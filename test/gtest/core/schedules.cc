@@ -108,7 +108,7 @@ TEST_P(thread_schedules, another_threads_progress_wakes_one_asleep_on_the_descri
     warm_up();
     pollfd descriptor{target().info().fd, POLLIN, 0};
 
-    until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
+    fall_asleep(target());
     std::thread([&] { plait_worker_progress(target().worker()); }).join();
 
     EXPECT_EQ(1, poll(&descriptor, 1, 0));

@@ -215,7 +215,7 @@ TEST_F(queues, a_completion_makes_the_descriptor_of_a_sleeper_readable)
 
     for (unsigned round = 0; round < 20; round++) {
         target().resume();
-        until([&] { return plait_worker_arm(target().worker()) == PLAIT_OK; });
+        fall_asleep(target());
         target().pause();
         finish(to_target().send({}, 1));
         ASSERT_EQ(1, poll(&sleeper, 1, 0));
